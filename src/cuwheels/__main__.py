@@ -1,0 +1,3 @@
+from cuwheels.cli import main
+
+main()

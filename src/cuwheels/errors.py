@@ -1,0 +1,34 @@
+"""Every kind of failure, with its exit code and the user's next step."""
+
+
+class CuwheelsError(Exception):
+    exit_code = 1
+
+    def __init__(self, message: str, fix: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.fix = fix
+
+
+class BadInput(CuwheelsError):
+    """A file that cannot be read, or a request that cannot be planned."""
+
+    exit_code = 2
+
+
+class FetchFailed(CuwheelsError):
+    """A source or a tool could not be fetched, or is not what was pinned."""
+
+
+class BuildFailed(CuwheelsError):
+    """The build could not start, or a command in it failed."""
+
+
+class CheckFailed(CuwheelsError):
+    """The wheel was built, but is not what the plan promised."""
+
+
+class Stopped(CuwheelsError):
+    """The run ended early and its finished work is in the cache."""
+
+    exit_code = 75

@@ -1,0 +1,66 @@
+"""Facts about this machine: the cores and memory a build may use, and its GPUs."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def usable_cores(root: Path = CGROUP_ROOT, own: Path = OWN_CGROUPS) -> int:
+    """The cores that both CPU affinity and every cgroup quota above us allow."""
+    limits = [len(os.sched_getaffinity(0))]
+    for group in _cgroups("cpu", root, own):
+        quota = _words(group / "cpu.max") or (
+            _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        )
+        if len(quota) == 2 and quota[0].isdigit():
+            limits.append(math.ceil(int(quota[0]) / int(quota[1])))
+    return max(1, min(limits))
+
+
+def usable_memory(root: Path = CGROUP_ROOT, own: Path = OWN_CGROUPS) -> int:
+    """Bytes that are free both on the machine and under every cgroup limit above us."""
+    limits = [psutil.virtual_memory().available]
+    for group in _cgroups("memory", root, own):
+        stat = _words(group / "memory.stat")
+        usage = dict(zip(stat[::2], stat[1::2], strict=False))
+        # The page cache is left out: the kernel gives it back under pressure.
+        used = int(usage.get("anon") or usage.get("total_rss") or 0)
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            limits += [int(limit) - used for limit in _words(group / name) if limit.isdigit()]
+    return max(0, min(limits))
+
+
+def gpu_capabilities() -> list[str]:
+    """Compute capabilities such as "8.6", one per GPU; empty without a driver."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return ["{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(h)) for h in handles]
+    except pynvml.NVMLError:
+        return []
+
+
+def _cgroups(controller: str, root: Path, own: Path) -> Iterator[Path]:
+    """This process's cgroup folder and its ancestors, under cgroup v1 and v2."""
+    for line in own.read_text().splitlines() if own.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        mount = root / controller if controllers else root
+        relative = Path(name.lstrip("/"))
+        yield from (mount / folder for folder in (relative, *relative.parents))
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

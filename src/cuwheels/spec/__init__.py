@@ -1,0 +1,1 @@
+"""What users write and store: recipes, stacks, locks and architecture lists."""

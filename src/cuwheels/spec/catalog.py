@@ -1,0 +1,87 @@
+"""Finding recipes and stacks by name or by path."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from cuwheels.errors import BadInput
+from cuwheels.spec.document import load_toml, suggest
+from cuwheels.spec.recipe import Recipe
+from cuwheels.spec.stack import PLATFORM, Stack
+
+DEFAULT_STACK = "torch2.12.0-cu133"
+
+_PACKAGE = Path(__file__).parents[1]
+# An installed package carries the files; a checkout keeps them at its root.
+DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class RecipeFile:
+    path: Path
+    recipe: Recipe
+    patches: tuple[Patch, ...]
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self.recipe.name)
+
+
+@dataclass(frozen=True)
+class StackFile:
+    path: Path
+    stack: Stack
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @property
+    def lock_folder(self) -> Path:
+        return self.path.parent / f"{self.name}.lock" / PLATFORM
+
+
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in (DATA / "recipes").glob("*.toml"))
+
+
+def load_recipe(name_or_path: str) -> RecipeFile:
+    path = _find("recipe", name_or_path)
+    recipe = load_toml(path, Recipe)
+    return RecipeFile(path, recipe, tuple(_load_patch(path, p) for p in recipe.build.patches))
+
+
+def load_stack(name_or_path: str) -> StackFile:
+    path = _find("stack", name_or_path)
+    return StackFile(path, load_toml(path, Stack))
+
+
+def _find(kind: str, name_or_path: str) -> Path:
+    if name_or_path.endswith(".toml") or "/" in name_or_path:
+        return Path(name_or_path).expanduser().absolute()
+    paths = list((DATA / f"{kind}s").glob("*.toml"))
+    for path in paths:
+        if canonicalize_name(path.stem) == canonicalize_name(name_or_path):
+            return path
+    raise BadInput(
+        f"There is no {kind} named '{name_or_path}'.",
+        suggest(name_or_path, (path.stem for path in paths)),
+    )
+
+
+def _load_patch(recipe_path: Path, relative: str) -> Patch:
+    path = recipe_path.parent / relative
+    try:
+        return Patch(path.name, path.read_bytes())
+    except OSError as error:
+        raise BadInput(
+            f"{recipe_path}: bad value for 'build.patches': {relative}: {error.strerror}.",
+            "Give the patch's path relative to the recipe file.",
+        ) from None

@@ -1,0 +1,107 @@
+"""Loading a TOML file into a model, with errors that name the file, the key and the fix."""
+
+import difflib
+import tomllib
+import typing
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from pydantic import AfterValidator, BaseModel, ConfigDict, PlainValidator, ValidationError
+from pydantic_core import ErrorDetails
+
+from cuwheels.errors import BadInput
+from cuwheels.spec.archs import Arch, parse_archs
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=lambda name: name.replace("_", "-"),
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+        str_strip_whitespace=True,
+    )
+
+
+M = TypeVar("M", bound=Model)
+
+
+def _parsed_by(parser: Callable[[str], object]) -> AfterValidator:
+    def check(text: str) -> str:
+        parser(text)
+        return text
+
+    return AfterValidator(check)
+
+
+def _arch_list(value: object) -> tuple[Arch, ...]:
+    items = value if isinstance(value, list | tuple) else [value]
+    try:
+        return parse_archs(" ".join(map(str, items)))
+    except BadInput as error:
+        raise ValueError(f"{error.message} {error.fix}") from None
+
+
+VersionText = Annotated[str, _parsed_by(Version)]
+SpecifierText = Annotated[str, _parsed_by(SpecifierSet)]
+RequirementText = Annotated[str, _parsed_by(Requirement)]
+ArchList = Annotated[tuple[Arch, ...], PlainValidator(_arch_list)]
+
+
+def load_toml(path: Path, model: type[M]) -> M:
+    try:
+        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}.", "Check the path.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"{path}: {error}.", "Save it as valid TOML in UTF-8.") from None
+    if isinstance(data.get("format"), int) and data["format"] > 1:
+        raise BadInput(f"{path} has format {data['format']}.", "Upgrade cuwheels to read it.")
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        # A misspelt key is also reported as a missing one, which helps less.
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        raise _explain(path, model, problem) from None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    choices = sorted(known)
+    close = difflib.get_close_matches(word, choices, n=1)
+    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(choices)}."
+
+
+def _explain(path: Path, model: type[BaseModel], problem: ErrorDetails) -> BadInput:
+    location = problem["loc"]
+    key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in location).lstrip(".")
+    names = [part for part in location if isinstance(part, str)]
+    meaning = ""
+    keys: list[str] = []
+    table: type[BaseModel] | None = model
+    for name in names:
+        if table is None:
+            break
+        fields = {field.alias or own: field for own, field in table.model_fields.items()}
+        keys = list(fields)
+        if name in fields:
+            meaning = " ".join((fields[name].description or "").split())
+            table = _model_in(fields[name].annotation)
+    if problem["type"] == "extra_forbidden":
+        return BadInput(f"{path}: unknown key '{key}'.", suggest(names[-1], keys))
+    if problem["type"] == "missing":
+        return BadInput(f"{path}: the key '{key}' is missing.", f"Add it. {meaning}".strip())
+    reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    action = "Put the value in quotes." if problem["type"] == "string_type" else "Correct it."
+    return BadInput(f"{path}: bad value for '{key}': {reason}.", f"{action} {meaning}".strip())
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, typing.get_args(annotation))), None)

@@ -1,0 +1,45 @@
+"""A stack: the torch, toolchain and GPUs that wheels are built for."""
+
+import re
+from typing import Annotated, Literal
+
+from packaging.version import Version
+from pydantic import Field
+
+from cuwheels.spec.document import ArchList, Model, VersionText
+
+PLATFORM = "linux-x86_64"
+PYTHON_VERSION = r"^3\.[1-9][0-9]$"
+
+
+class Stack(Model):
+    format: Literal[1]
+    """The version of this file format: `format = 1`."""
+    torch: VersionText
+    """The torch version on PyPI, such as "2.12.0"."""
+    cuda: Annotated[str, Field(pattern=r"^13\.[0-9]+\.[0-9]+$")]
+    """The CUDA 13 toolkit release, such as "13.3.0"."""
+    gcc: Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)*$")] = "13"
+    """The gcc version, such as "13"."""
+    glibc: Literal["2.17", "2.28", "2.34"] = "2.28"
+    """The oldest glibc that wheels must run on. It sets the manylinux tag."""
+    pythons: Annotated[
+        tuple[Annotated[str, Field(pattern=PYTHON_VERSION)], ...], Field(min_length=1)
+    ]
+    """Python versions to lock, such as ["3.12"]. The first is the default."""
+    gpus: ArchList
+    """The GPUs to serve, such as "8.0 8.6 9.0"."""
+
+    @property
+    def cuda_release(self) -> tuple[int, int]:
+        version = Version(self.cuda)
+        return version.major, version.minor
+
+    @property
+    def local_tag(self) -> str:
+        torch = re.sub(r"[^a-z0-9]+", ".", Version(self.torch).public)
+        return "torch{}.cu{}{}".format(torch, *self.cuda_release)
+
+    @property
+    def platform_tag(self) -> str:
+        return f"manylinux_{self.glibc.replace('.', '_')}_x86_64"
