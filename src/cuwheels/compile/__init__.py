@@ -1,0 +1,1 @@
+"""The compile layer: every compiler call is cached by content and admitted by memory."""

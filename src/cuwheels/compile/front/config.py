@@ -1,0 +1,14 @@
+"""What the stand-ins are told about the build. All paths are as the build sees them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Config:
+    socket: str
+    ccache: str | None
+    libdevice_folder: str
+    nvcc_flags: list[str]
+    line_info: bool
+    fixed_folders: dict[str, str]
+    """Folders whose name holds the Python version, and a link to each that does not."""

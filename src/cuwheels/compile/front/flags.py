@@ -1,0 +1,83 @@
+"""The changes made to nvcc's and gcc's command lines, and nothing else."""
+
+import re
+import zlib
+from pathlib import Path
+
+from .config import Config
+
+SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
+LINE_INFO_FLAGS = ("-lineinfo", "--generate-line-info")
+TORCH_LIBRARY = re.compile(r"(-l|.*/lib)(c10|torch)\w*(\.so)?")
+# nvcc's threads only ask for steps; the scheduler decides how many of them run.
+NVCC_THREADS = "--threads=16"
+
+
+def source_of(args: list[str]) -> str | None:
+    """The file that a command compiles, if there is exactly one."""
+    sources = [
+        word
+        for option, word in zip(["", *args], args, strict=False)
+        if word.endswith(SOURCE_SUFFIXES) and not word.startswith("-") and option != "-include"
+    ]
+    return sources[0] if len(sources) == 1 else None
+
+
+def value_of(args: list[str], *options: str) -> str | None:
+    for word, following in zip(args, [*args[1:], None], strict=True):
+        option, equals, value = word.partition("=")
+        if option in options:
+            return value if equals else following
+    return None
+
+
+def nvcc_arguments(args: list[str], config: Config) -> list[str]:
+    source, output = source_of(args), value_of(args, "-o", "--output-file")
+    if source is None or output is None:
+        return args
+    kept = [
+        word
+        for option, word in zip(["", *args], args, strict=False)
+        if not re.fullmatch(r"-t=?\d*|--threads(=\d+)?", word)
+        and option not in ("-t", "--threads")
+        and (config.line_info or word not in LINE_INFO_FLAGS)
+    ]
+    # The object's folder names the Python, so only its base name may go into the seed.
+    seed = zlib.crc32(bytes(Path(source).absolute()) + b"\0" + bytes(Path(Path(output).name)))
+    given = {_option_name(word) for word in kept}
+    added = [*config.nvcc_flags, f"--frandom-seed={seed}", NVCC_THREADS]
+    added = [flag for flag in added if _option_name(flag) not in given & _SINGLE_USE]
+    return [*_with_fixed_includes(kept, config), *added]
+
+
+def host_arguments(args: list[str]) -> list[str]:
+    """A library that does not link torch gets a private libstdc++.
+
+    gcc's own is newer than manylinux allows. torch's libraries export the missing symbols,
+    and code that passes C++ objects to torch has to share its runtime.
+    """
+    if "-shared" in args and not any(TORCH_LIBRARY.fullmatch(word) for word in args):
+        return [*args, "-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
+    return args
+
+
+def device_step_count(args: list[str]) -> int:
+    """How many cicc and ptxas runs an nvcc call stands for."""
+    text = " ".join(args)
+    virtual = set(re.findall(r"arch=(compute_\w+)", text))
+    return len(virtual) + len(set(re.findall(r"\bsm_\w+", text))) or 2
+
+
+_SINGLE_USE = {"frandom-seed", "compress-mode", "objdir-as-tempdir"}
+
+
+def _option_name(word: str) -> str:
+    return word.lstrip("-").partition("=")[0]
+
+
+def _with_fixed_includes(args: list[str], config: Config) -> list[str]:
+    """Header paths end up in the preprocessed source, so they must not name the Python."""
+    for varying, fixed in config.fixed_folders.items():
+        pattern = re.compile(rf"^(-I|-isystem=?)?{re.escape(varying)}(?=/|$)")
+        args = [pattern.sub(r"\g<1>" + fixed.replace("\\", r"\\"), word) for word in args]
+    return args

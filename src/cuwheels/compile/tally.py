@@ -1,0 +1,43 @@
+"""Counting a build's steps, for the progress display and the report."""
+
+from dataclasses import dataclass, field
+
+DEVICE_TOOLS = ("cicc", "ptxas")
+
+
+@dataclass(frozen=True)
+class Run:
+    tool: str
+    source: str
+    target: str
+    cached: bool = False
+    seconds: float = 0
+    cpu_seconds: float = 0
+    peak_memory: int = 0
+    retries: int = 0
+
+
+@dataclass
+class Tally:
+    """Server threads only append to the lists, which needs no lock."""
+
+    runs: list[Run] = field(default_factory=list)
+    skipped: list[int] = field(default_factory=list)
+    """For each nvcc call that ccache answered, the device steps that it stood for."""
+
+    @property
+    def steps_run(self) -> int:
+        return sum(run.tool in DEVICE_TOOLS and not run.cached for run in self.runs)
+
+    @property
+    def steps_cached(self) -> int:
+        return sum(run.cached for run in self.runs) + sum(self.skipped)
+
+    def seconds_left(self, total: int, cores: int, expected_seconds: float | None) -> float | None:
+        """Assumes that no further step is cached. The recipe's figure gives way to measurements."""
+        measured, count = sum(run.seconds for run in self.runs), self.steps_run
+        if expected_seconds:
+            weight = min(total, 8)
+            measured, count = measured + weight * expected_seconds / total, count + weight
+        remaining = max(0, total - self.steps_run - self.steps_cached)
+        return remaining * measured / count / cores if count else None

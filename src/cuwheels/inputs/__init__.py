@@ -1,0 +1,1 @@
+"""Sources and toolchains, fetched by hash into the cache."""

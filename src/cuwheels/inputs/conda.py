@@ -1,0 +1,94 @@
+"""Solving and installing conda-forge packages, with no conda on the machine."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import rattler
+
+from cuwheels.cache import Cache
+from cuwheels.errors import FetchFailed
+from cuwheels.spec.lock import CondaPackage
+
+_NETWORK_FIX = "Check the network and your proxy and CA settings, or set CUWHEELS_CONDA_CHANNEL."
+
+
+def solve(specs: Iterable[str], glibc: str, cache: Cache) -> tuple[CondaPackage, ...]:
+    specs = list(specs)
+    machine = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+        for name, version in {"__glibc": glibc, "__linux": "4.18", "__unix": "0"}.items()
+    ]
+    gateway = rattler.Gateway(cache_dir=cache.folder("conda-index"), client=_client())
+    try:
+        records = asyncio.run(
+            rattler.solve(
+                [_channel()],
+                specs,
+                gateway=gateway,
+                platforms=["linux-64", "noarch"],
+                virtual_packages=machine,
+            )
+        )
+    except Exception as error:  # rattler's errors share no base class
+        raise FetchFailed(
+            f"Could not resolve {', '.join(specs)} on conda-forge: {error}",
+            f"Check the versions in the stack. {_NETWORK_FIX}",
+        ) from None
+    return tuple(sorted(map(_locked, records), key=lambda package: package.name))
+
+
+def install(packages: Iterable[CondaPackage], prefix: Path, seen_at: Path, cache: Cache) -> None:
+    """Fill `prefix` so that it works when it is mounted at `seen_at`."""
+    try:
+        asyncio.run(
+            rattler.install(
+                [_record(package) for package in packages],
+                prefix,
+                cache_dir=cache.folder("conda"),
+                alternative_target_prefix=seen_at,
+                execute_link_scripts=False,
+                show_progress=False,
+                client=_client(),
+            )
+        )
+    except Exception as error:
+        raise FetchFailed(f"Could not install from conda-forge: {error}", _NETWORK_FIX) from None
+
+
+def _channel() -> rattler.Channel:
+    return rattler.Channel(os.environ.get("CUWHEELS_CONDA_CHANNEL") or "conda-forge")
+
+
+def _client() -> rattler.Client:
+    return rattler.Client.from_config(rattler.Config.load_from_default_locations("cuwheels"))
+
+
+def _locked(record: rattler.RepoDataRecord) -> CondaPackage:
+    return CondaPackage.model_validate(
+        {
+            "name": record.name.normalized,
+            "version": str(record.version),
+            "build": record.build,
+            "subdir": record.subdir,
+            "archive": "conda" if record.file_name.endswith(".conda") else "tar.bz2",
+            "sha256": (record.sha256 or b"").hex(),
+        }
+    )
+
+
+def _record(package: CondaPackage) -> rattler.RepoDataRecord:
+    file_name = f"{package.name}-{package.version}-{package.build}.{package.archive}"
+    channel = _channel().base_url.rstrip("/")
+    record = rattler.PackageRecord(
+        package.name,
+        package.version,
+        package.build,
+        0,
+        package.subdir,
+        sha256=bytes.fromhex(package.sha256),
+    )
+    return rattler.RepoDataRecord(
+        record, file_name, f"{channel}/{package.subdir}/{file_name}", channel
+    )

@@ -1,0 +1,134 @@
+"""Installing locked tools as prefixes that work at the paths where a runner shows them."""
+
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from cuwheels.cache import Cache
+from cuwheels.files import write_atomically, write_script
+from cuwheels.inputs import conda, pypi
+from cuwheels.spec.lock import CondaPackage, Lock, Locks, PypiPackage
+
+GCC_PREFIX = "x86_64-conda-linux-gnu-"
+COMPILERS = {"cc": "gcc", "gcc": "gcc", "c++": "g++", "g++": "g++"}
+
+# Where each tool stands in CUDA_HOME, and where it is moved to make room for its stand-in.
+# nvcc finds the others beside itself, so it stays in bin; ptxas writes its own name into cubins.
+CUDA_TOOLS = {
+    "bin/nvcc": "bin/nvcc.real",
+    "bin/cudafe++": "bin/real/cudafe++",
+    "bin/fatbinary": "bin/real/fatbinary",
+    "bin/ptxas": "bin/real/ptxas",
+    "nvvm/bin/cicc": "nvvm/bin/real/cicc",
+}
+
+
+@dataclass(frozen=True)
+class Installer:
+    cache: Cache
+    seen_at: Callable[[str, Path], Path]
+    """Where the build will see the folder that plays a role: the runner decides."""
+
+    def tools(self, lock: Lock) -> Path:
+        """gcc, binutils, the sysroot, ccache and shell tools."""
+        packages = lock.conda["tools"]
+
+        def install(prefix: Path) -> None:
+            conda.install(packages, prefix, self.seen_at("tools", prefix), self.cache)
+            _drop_implicit_rpath(prefix)
+            _add_plain_names(prefix)
+
+        return self._installed("tools", packages, install)
+
+    def cuda(self, lock: Lock) -> Path:
+        """A conventional CUDA_HOME, apart from torch's own CUDA files."""
+        packages = lock.pypi["cuda"]
+
+        def install(home: Path) -> None:
+            pypi.install(packages, Path(sys.executable), self.cache, target=home / ".wheels")
+            for part in (home / ".wheels/nvidia/cu13").iterdir():
+                part.rename(home / part.name)
+            (home / "lib64").symlink_to("lib")
+            for library in home.glob("lib/*.so.*"):
+                link = library.with_name(library.name.partition(".so.")[0] + ".so")
+                if not link.exists():
+                    link.symlink_to(library.name)
+            for public, real in CUDA_TOOLS.items():
+                (home / real).parent.mkdir(exist_ok=True)
+                (home / public).rename(home / real)
+                _write_stand_in(home / public, str(Path(real).relative_to(Path(public).parent)))
+
+        return self.cache.installed("cuda", [p.sha256 for p in packages], install)
+
+    def python(self, locks: Locks, group: Literal["build", "check"]) -> Path:
+        """Python with torch and the recipe's build or check requirements."""
+        interpreter, wheels = locks.python.conda["python"], locks.environment(group)
+
+        def install(prefix: Path) -> None:
+            seen = self.seen_at("python", prefix)
+            conda.install(interpreter, prefix, seen, self.cache)
+            pypi.install(wheels, prefix / "bin/python", self.cache)
+            _move_shebangs(prefix, seen)
+            # Builds see the prefix read-only, so torch's bytecode has to be written now.
+            warm_up = [prefix / "bin/python", "-I", "-c", "import torch.utils.cpp_extension"]
+            subprocess.run(warm_up, env={}, capture_output=True)
+
+        return self._installed("python", (*interpreter, *wheels), install)
+
+    def _installed(
+        self,
+        role: str,
+        packages: tuple[CondaPackage | PypiPackage, ...],
+        install: Callable[[Path], None],
+    ) -> Path:
+        contents = [[p.sha256 for p in packages], str(self.seen_at(role, self.cache.root))]
+        return self.cache.installed(role, contents, install)
+
+
+def install_bubblewrap(lock: Lock, cache: Cache) -> Path:
+    packages = lock.conda["sandbox"]
+    prefix = cache.installed(
+        "sandbox",
+        [package.sha256 for package in packages],
+        lambda prefix: conda.install(packages, prefix, prefix, cache),
+    )
+    return prefix / "bin/bwrap"
+
+
+def _write_stand_in(path: Path, relative_tool: str) -> None:
+    """Outside a cuwheels build there is no front, and the script just runs the tool."""
+    front = '${CUWHEELS_FRONT:+"$CUWHEELS_FRONT"}'
+    write_script(path, f'exec {front} "${{0%/*}}"/{shlex.quote(relative_tool)} "$@"')
+
+
+def _add_plain_names(prefix: Path) -> None:
+    """conda-forge installs gcc and binutils only under cross-compiler names."""
+    for name, compiler in COMPILERS.items():
+        _write_stand_in(prefix / "bin" / name, GCC_PREFIX + compiler)
+    for tool in prefix.glob(f"bin/{GCC_PREFIX}*"):
+        plain = tool.with_name(tool.name.removeprefix(GCC_PREFIX))
+        if not plain.exists():
+            plain.symlink_to(tool.name)
+
+
+def _drop_implicit_rpath(prefix: Path) -> None:
+    """conda-forge's gcc would write its own prefix into everything that it links."""
+    for specs in prefix.glob("lib/gcc/*/*/specs"):
+        write_atomically(specs, re.sub(rb"-rpath [^}\n]*/lib", b"", specs.read_bytes()))
+
+
+def _move_shebangs(prefix: Path, seen: Path) -> None:
+    here, there = bytes(prefix / "bin/python"), bytes(seen / "bin/python")
+    for script in (prefix / "bin").iterdir():
+        if script.is_symlink() or not script.is_file():
+            continue
+        with script.open("rb") as file:
+            start = file.read(2 * len(here) + 64)
+        if start.startswith(b"#!") and here in start:
+            write_atomically(script, script.read_bytes().replace(here, there))
+            script.chmod(0o755)

@@ -1,0 +1,1 @@
+"""Running a command with the locked toolchain: in a sandbox, or straight on the host."""

@@ -1,0 +1,35 @@
+"""Running one job to its end, with its output in the log."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from cuwheels.run.runner import Job, Runner
+
+
+def run_job(runner: Runner, job: Job, log: Path, tick: Callable[[], None] = lambda: None) -> int:
+    """Return the job's exit code, calling `tick` twice a second while it runs."""
+    with log.open("ab", buffering=0) as output:
+        output.write(f"$ {shlex.join(map(str, job.argv))}\n".encode())
+        process = subprocess.Popen(
+            runner.command(job),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            umask=0o022,
+        )
+    try:
+        while True:
+            try:
+                return process.wait(timeout=0.5)
+            except subprocess.TimeoutExpired:
+                tick()
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

@@ -1,0 +1,47 @@
+"""The bubblewrap runner: fixed paths, no network, and of the host only its system libraries."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from cuwheels.run.runner import Job
+
+ROOT = Path("/cuwheels")
+# The locked tools need glibc and /bin/sh. Headers and /usr/local stay out of sight.
+SYSTEM_PATHS = (
+    *("/usr/bin", "/usr/lib", "/usr/lib64", "/bin", "/lib", "/lib64"),
+    "/etc/ld.so.cache",
+)
+
+
+@dataclass
+class SandboxRunner:
+    bwrap: Path
+    name: str = "sandbox"
+    isolated: bool = True
+
+    def seen_at(self, role: str, host: Path) -> Path:
+        return ROOT / role
+
+    def command(self, job: Job) -> list[str]:
+        words: list[str | Path] = [self.bwrap, "--unshare-all", "--die-with-parent", "--clearenv"]
+        words += ["--cap-drop", "ALL", "--hostname", "cuwheels", "--chdir", job.cwd]
+        words += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+        for path in map(Path, SYSTEM_PATHS):
+            if path.is_symlink() and path.is_dir():
+                words += ["--symlink", path.readlink(), path]
+            elif path.exists():
+                words += ["--ro-bind", path, path]
+        for mount in job.mounts:
+            words += ["--bind" if mount.writable else "--ro-bind", mount.host, mount.seen]
+        for name, value in job.env.items():
+            words += ["--setenv", name, value]
+        return [str(word) for word in (*words, "--", *job.argv)]
+
+    def why_unusable(self) -> str | None:
+        trial = self.command(Job(["/bin/sh", "-c", ":"], Path("/"), {}, []))
+        try:
+            result = subprocess.run(trial, capture_output=True, text=True)
+        except OSError as error:
+            return str(error)
+        return (result.stderr.strip() or "bwrap failed") if result.returncode else None

@@ -1,0 +1,75 @@
+"""A site: the folders and environment in which a build's commands run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from cuwheels.inputs.source import SOURCE_DATE_EPOCH
+from cuwheels.run.process import run_job
+from cuwheels.run.runner import Job, Mount, Runner
+
+
+@dataclass(frozen=True)
+class Site:
+    """Folders are known by role: "work", "python", "tools", "cuda" and so on."""
+
+    runner: Runner
+    log: Path
+    mounts: dict[str, Mount] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+
+    def host(self, role: str) -> Path:
+        return self.mounts[role].host
+
+    def seen(self, role: str) -> Path:
+        return self.mounts[role].seen
+
+    def with_folder(self, role: str, host: Path, writable: bool = False) -> "Site":
+        mount = Mount(host, self.runner.seen_at(role, host), writable)
+        return replace(self, mounts=self.mounts | {role: mount})
+
+    def with_env(self, env: dict[str, str]) -> "Site":
+        return replace(self, env=self.env | env)
+
+    def run(
+        self, *argv: str | Path, cwd: str = ".", tick: Callable[[], None] = lambda: None
+    ) -> int:
+        """Run a command in a folder under "work", and return its exit code."""
+        job = Job(argv, self.seen("work") / cwd, self.env, list(self.mounts.values()))
+        return run_job(self.runner, job, self.log, tick)
+
+
+def python_site(runner: Runner, work: Path, python: Path, log: Path) -> Site:
+    """A Python environment and nothing else, as a user of the wheel has."""
+    site = Site(runner, log).with_folder("work", work, writable=True).with_folder("python", python)
+    for name in ("home", "tmp"):
+        (work / name).mkdir(parents=True, exist_ok=True)
+    return site.with_env(
+        {
+            "PATH": str(site.seen("python") / "bin"),
+            "HOME": str(site.seen("work") / "home"),
+            "TMPDIR": str(site.seen("work") / "tmp"),
+            "USER": "cuwheels",
+            "LC_ALL": "C.UTF-8",
+            "TZ": "UTC",
+            "SOURCE_DATE_EPOCH": str(SOURCE_DATE_EPOCH),
+            "PYTHONHASHSEED": "0",
+            "PYTHONUNBUFFERED": "1",
+        }
+    )
+
+
+def with_toolchain(site: Site, tools: Path, cuda: Path) -> Site:
+    site = site.with_folder("tools", tools).with_folder("cuda", cuda)
+    gcc, gxx = (str(site.seen("tools") / "bin" / name) for name in ("gcc", "g++"))
+    return site.with_env(
+        {
+            "PATH": ":".join(str(site.seen(role) / "bin") for role in ("cuda", "tools", "python")),
+            "CUDA_HOME": str(site.seen("cuda")),
+            "CC": gcc,
+            "CXX": gxx,
+            # conda-forge's Python would add its own prefix as an RPATH.
+            "LDSHARED": f"{gcc} -shared",
+            "LDCXXSHARED": f"{gxx} -shared",
+        }
+    )
