@@ -17,7 +17,9 @@ _NETWORK_FIX = "Check the network and your proxy and CA settings, or set CUWHEEL
 def solve(specs: Iterable[str], glibc: str, cache: Cache) -> tuple[CondaPackage, ...]:
     specs = list(specs)
     machine = [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
         for name, version in {"__glibc": glibc, "__linux": "4.18", "__unix": "0"}.items()
     ]
     gateway = rattler.Gateway(cache_dir=cache.folder("conda-index"), client=_client())
@@ -70,7 +72,7 @@ def _locked(record: rattler.RepoDataRecord) -> CondaPackage:
         {
             "name": record.name.normalized,
             "version": str(record.version),
-            "build": record.build,
+            "build": str(record.build),
             "subdir": record.subdir,
             "archive": "conda" if record.file_name.endswith(".conda") else "tar.bz2",
             "sha256": (record.sha256 or b"").hex(),
@@ -84,7 +86,7 @@ def _record(package: CondaPackage) -> rattler.RepoDataRecord:
     record = rattler.PackageRecord(
         package.name,
         package.version,
-        package.build,
+        rattler.BuildString(package.build),
         0,
         package.subdir,
         sha256=bytes.fromhex(package.sha256),

@@ -1,0 +1,1 @@
+"""Thin commands. This is the only code that prints."""
