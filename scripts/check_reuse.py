@@ -16,7 +16,7 @@ from cuwheels.compile.tally import DEVICE_TOOLS
 from cuwheels.inputs.locking import Locker
 from cuwheels.machine import usable_cores, usable_memory
 from cuwheels.pipeline.compiling import compile_wheel
-from cuwheels.pipeline.prepare import prepared, start_runner
+from cuwheels.pipeline.prepare import build_site, start_runner
 from cuwheels.plan import GpuRequest, Plan, make_plan
 from cuwheels.spec.archs import parse_archs
 from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack
@@ -31,14 +31,13 @@ def sm80_steps(plan: Plan, source: str, display: Display) -> list[bool]:
     """Build `source` alone, and say of each of its sm_80 steps whether it was cached."""
     cache = Cache.default()
     locks = Locker(plan.stack_file, cache, display).locks(plan.recipe_file, plan.python)
-    runner = start_runner("sandbox", locks, cache, display)
-    log = cache.folder("logs") / "check-reuse.log"
-    with prepared(plan, locks, runner, log, cache, display) as sites:
-        setup = sites.build.host("work") / "src/setup.py"
+    runner = start_runner("sandbox", locks.toolchain, cache, display)
+    with build_site(plan, locks, runner, cache, display) as site:
+        setup = site.host("work") / "src/setup.py"
         other_sources = rf'"csrc/flash_attn/(flash_api\.cpp|src/(?!{re.escape(source)})\w+\.cu)",'
         setup.write_text(re.sub(other_sources, "", setup.read_text()))
         tag = plan.version.partition("+")[2]
-        site = sites.build.with_env({"CCACHE_DISABLE": "1", "FLASH_ATTN_LOCAL_VERSION": tag})
+        site = site.with_env({"CCACHE_DISABLE": "1", "FLASH_ATTN_LOCAL_VERSION": tag})
         limits = Limits(usable_cores(), usable_memory())
         _, tally = compile_wheel(plan, site, limits, cache, True, display)
     return [r.cached for r in tally.runs if r.tool in DEVICE_TOOLS and r.target.endswith("_80")]

@@ -20,6 +20,10 @@ class FetchFailed(CuwheelsError):
     """A source or a tool could not be fetched, or is not what was pinned."""
 
 
+class Unresolvable(FetchFailed):
+    """No set of packages on the index meets the requirements."""
+
+
 class BuildFailed(CuwheelsError):
     """The build could not start, or a command in it failed."""
 

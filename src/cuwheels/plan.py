@@ -21,7 +21,7 @@ OLDEST_GPU = Arch(7, 5)  # of CUDA 13
 class GpuRequest:
     gpus: tuple[Arch, ...]
     origin: str
-    """Where the list came from: "--archs", "TORCH_CUDA_ARCH_LIST" or "stack"."""
+    """Where the list came from: "--archs", "TORCH_CUDA_ARCH_LIST", "stack" or "record"."""
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,7 @@ def make_plan(
     recipe_file: RecipeFile, stack_file: StackFile, request: GpuRequest, python: str | None = None
 ) -> Plan:
     recipe, stack = recipe_file.recipe, stack_file.stack
-    python = python or stack.pythons[0]
-    if not re.fullmatch(PYTHON_VERSION, python):
-        raise BadInput(f"Cannot build for Python '{python}'.", "Give 3.10 or later, as in 3.12.")
+    python = check_python_version(python or stack.pythons[0])
     pin = choose_pin(recipe, stack)
     served_by = {gpu: _target_for(gpu, recipe.cuda) for gpu in request.gpus}
     unserved = [gpu for gpu, target in served_by.items() if target is None]
@@ -99,6 +97,12 @@ def make_plan(
         tag += "".join(f".sm{t.digits}{'ptx' if t.ptx else ''}" for t in targets)
     version = f"{Version(pin.version).public}+{tag}"
     return Plan(recipe_file, stack_file, pin, python, request.origin, served_by, version)
+
+
+def check_python_version(python: str) -> str:
+    if not re.fullmatch(PYTHON_VERSION, python):
+        raise BadInput(f"Cannot build for Python {python!r}.", "Give 3.10 or later, as in 3.12.")
+    return python
 
 
 def choose_pin(recipe: Recipe, stack: Stack) -> Pin:

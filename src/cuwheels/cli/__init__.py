@@ -1,1 +1,46 @@
 """Thin commands. This is the only code that prints."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from cuwheels.cli.output import fail
+from cuwheels.errors import BadInput, CuwheelsError, Stopped
+
+app = App(
+    name="cuwheels",
+    help="Reproducible source builds of PyTorch and CUDA wheels.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+# A command's module is imported only when it runs.
+for _name in ("plan", "build", "lock", "inspect", "verify", "reproduce"):
+    app.command(f"cuwheels.cli.{_name}:{_name}", name=_name)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    as_json = "--json" in arguments
+    for name in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(name) != signal.SIG_IGN:  # nohup
+            signal.signal(name, _interrupt)
+    try:
+        sys.exit(app(arguments, exit_on_error=False, print_error=False) or 0)
+    except CycloptsError as error:
+        error.verbose = False
+        fail(BadInput(str(error), "See `cuwheels --help`."), as_json)
+    except CuwheelsError as error:
+        fail(error, as_json)
+    except KeyboardInterrupt:
+        fail(Stopped("Stopped. Finished steps are saved.", "Run it again to resume."), as_json)
+    except OSError as error:
+        fix = "Check the path, its permissions and the free space. CUWHEELS_CACHE moves the cache."
+        fail(CuwheelsError(str(error), fix), as_json)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt

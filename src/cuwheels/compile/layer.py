@@ -19,7 +19,8 @@ from cuwheels.compile.step_cache import StepCache
 from cuwheels.files import file_digest, json_digest, write_script
 from cuwheels.inputs.toolchain import CUDA_TOOLS
 from cuwheels.plan import Plan
-from cuwheels.run.site import Site
+from cuwheels.run.runner import FIXED_ROOT
+from cuwheels.run.site import Site, site_packages
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def compile_layer(
             libdevice_folder=str(site.seen("cuda") / "nvvm/libdevice"),
             nvcc_flags=list(plan.nvcc_flags),
             line_info=plan.recipe.cuda.line_info,
+            host_flags=_path_maps(site),
             fixed_folders=_link_fixed_folders(site, plan.python),
         )
         env = {
@@ -87,17 +89,22 @@ def _ccache_env(site: Site, digests: dict[str, str]) -> dict[str, str]:
     }
 
 
+def _path_maps(site: Site) -> list[str]:
+    """Keep the host runner's own paths out of `__FILE__`, and so out of the wheel."""
+    roles = () if site.runner.isolated else ("work", "python", "tools", "cuda")
+    return [f"-ffile-prefix-map={site.seen(role)}={FIXED_ROOT / role}" for role in roles]
+
+
 def _link_fixed_folders(site: Site, python: str) -> dict[str, str]:
     prefix = site.seen("python")
     links = {
-        "site-packages": prefix / f"lib/python{python}/site-packages",
+        "site-packages": site_packages(prefix, python),
         "python-include": prefix / f"include/python{python}",
     }
     for name, target in links.items():
         (site.host("work") / name).unlink(missing_ok=True)
         (site.host("work") / name).symlink_to(target)
-    fixed = {str(target): str(site.seen("work") / name) for name, target in links.items()}
-    return fixed
+    return {str(target): str(site.seen("work") / name) for name, target in links.items()}
 
 
 def _install_front(site: Site, config: Config) -> Path:
@@ -109,6 +116,5 @@ def _install_front(site: Site, config: Config) -> Path:
     (here / "__main__.py").write_text(
         f"from front.main import main\nmain({str(there / 'config.json')!r})\n"
     )
-    python = site.seen("python") / "bin/python"
-    write_script(here / "run", f'exec {shlex.join([str(python), "-IS", str(there)])} "$@"')
+    write_script(here / "run", f'exec {shlex.join([str(site.python), "-IS", str(there)])} "$@"')
     return there / "run"

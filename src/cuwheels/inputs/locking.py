@@ -48,6 +48,7 @@ class Locker:
                 f"gxx_impl_linux-64 {stack.gcc}.*",
                 f"sysroot_linux-64 {stack.glibc}.*",
                 "ccache >=4.12.3",  # older ones do not know torch's dependency flags
+                "patchelf",
                 *SHELL_TOOLS,
             ),
             "sandbox": ("bubblewrap",),

@@ -11,7 +11,7 @@ from pathlib import Path
 import uv
 
 from cuwheels.cache import Cache
-from cuwheels.errors import FetchFailed
+from cuwheels.errors import FetchFailed, Unresolvable
 from cuwheels.inputs.network import package_index
 from cuwheels.spec.lock import PypiPackage
 
@@ -59,12 +59,24 @@ def install(
     )
 
 
-def _uv(command: list[str], interpreter: list[str], requirements: str, cache: Cache) -> str:
+def install_files(wheels: Iterable[Path], python: Path, target: Path, cache: Cache) -> None:
+    """Install wheel files, without their dependencies and without keeping a copy."""
+    command = ["install", "--no-deps", "--no-cache", "--offline", *map(str, wheels)]
+    _uv(command, ["--python", str(python), "--target", str(target)], "", cache, platform=())
+
+
+def _uv(
+    command: list[str],
+    interpreter: list[str],
+    requirements: str,
+    cache: Cache,
+    platform: tuple[str, ...] = PLATFORM,
+) -> str:
     env = dict(os.environ, UV_CACHE_DIR=str(cache.folder("uv")), UV_LINK_MODE="hardlink")
     if index := package_index():
         env["UV_DEFAULT_INDEX"] = index
     result = subprocess.run(
-        [uv.find_uv_bin(), "pip", *command, *interpreter, *PLATFORM, "--color", "never"],
+        [uv.find_uv_bin(), "pip", *command, *interpreter, *platform, "--color", "never"],
         input=requirements,
         env=env,
         cwd=cache.folder("tmp"),  # away from whatever project the user stands in
@@ -72,7 +84,8 @@ def _uv(command: list[str], interpreter: list[str], requirements: str, cache: Ca
         text=True,
     )
     if result.returncode != 0:
-        raise FetchFailed(
+        failure = Unresolvable if "No solution found" in result.stderr else FetchFailed
+        raise failure(
             f"`uv pip {command[0]}` failed:\n{result.stderr.strip()}",
             "Check the versions in the stack and recipe, and your index, proxy and CA settings.",
         )

@@ -51,7 +51,9 @@ def unpack_source(archive: Path, patches: tuple[Patch, ...], tree: Path) -> None
 
 def _apply(patch: Patch, tree: Path) -> None:
     """git, unlike `patch`, allows no fuzz: every line of context must match."""
-    result = git(tree, "apply", "--whitespace=nowarn", "--no-ignore-whitespace", stdin=patch.content)
+    result = git(
+        tree, "apply", "--whitespace=nowarn", "--no-ignore-whitespace", stdin=patch.content
+    )
     if result.returncode != 0:
         raise BuildFailed(
             f"The patch {patch.name} does not apply:\n{result.stderr.decode(errors='replace')}",

@@ -7,12 +7,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from cuwheels.cache import Cache
 from cuwheels.files import write_atomically, write_script
 from cuwheels.inputs import conda, pypi
-from cuwheels.spec.lock import CondaPackage, Lock, Locks, PypiPackage
+from cuwheels.spec.lock import CondaPackage, Lock, PypiPackage
 
 GCC_PREFIX = "x86_64-conda-linux-gnu-"
 COMPILERS = {"cc": "gcc", "gcc": "gcc", "c++": "g++", "g++": "g++"}
@@ -65,9 +64,9 @@ class Installer:
 
         return self.cache.installed("cuda", [p.sha256 for p in packages], install)
 
-    def python(self, locks: Locks, group: Literal["build", "check"]) -> Path:
-        """Python with torch and the recipe's build or check requirements."""
-        interpreter, wheels = locks.python.conda["python"], locks.environment(group)
+    def python(self, lock: Lock, wheels: tuple[PypiPackage, ...]) -> Path:
+        """The lock's Python with exactly `wheels`, torch among them."""
+        interpreter = lock.conda["python"]
 
         def install(prefix: Path) -> None:
             seen = self.seen_at("python", prefix)

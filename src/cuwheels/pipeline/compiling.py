@@ -8,7 +8,6 @@ from cuwheels.compile.server import StepServer
 from cuwheels.compile.tally import Tally
 from cuwheels.errors import BuildFailed
 from cuwheels.events import Events, Progress
-from cuwheels.pipeline.command import run_checked
 from cuwheels.plan import Plan
 from cuwheels.run.site import Site
 
@@ -30,10 +29,9 @@ def compile_wheel(
         _probe(plan, site)
         server.tally = Tally()
         events.stage("compile")
-        run_checked(
-            site,
+        site.run(
             f"The build of {plan.name}",
-            *(site.seen("python") / "bin/python", "-m", "build", "--wheel", "--no-isolation"),
+            *(site.python, "-m", "build", "--wheel", "--no-isolation"),
             *("--skip-dependency-check", "--outdir", site.seen("work") / "raw", "src"),
             tick=lambda: events.progress(_progress(plan, server)),
         )
@@ -53,9 +51,9 @@ def _probe(plan: Plan, site: Site) -> None:
     what = "The toolchain probe"
     nvcc, libraries = site.seen("cuda") / "bin/nvcc", site.seen("cuda") / "lib64"
     compile_flags = [*gencode_flags(plan), "-Xcompiler=-fPIC", "-MD", "-MF", "probe.d"]
-    run_checked(site, what, nvcc, *compile_flags, "-c", "probe.cu", "-o", "probe.o")
+    site.run(what, nvcc, *compile_flags, "-c", "probe.cu", "-o", "probe.o")
     link_flags = ["-shared", "-Wl,--no-undefined", f"-L{libraries}", "-lcudart"]
-    run_checked(site, what, site.env["CXX"], "probe.o", *link_flags, "-o", "probe.so")
+    site.run(what, site.env["CXX"], "probe.o", *link_flags, "-o", "probe.so")
 
 
 def _progress(plan: Plan, server: StepServer) -> Progress:

@@ -1,8 +1,9 @@
 """Fetching everything that a build needs, and laying it out for a runner."""
 
+import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from cuwheels.cache import Cache
@@ -14,34 +15,31 @@ from cuwheels.run.choose import RunnerName, choose_runner
 from cuwheels.run.runner import Runner
 from cuwheels.run.site import Site, python_site, with_toolchain
 from cuwheels.run.workspace import work_folder
-from cuwheels.spec.lock import Locks
+from cuwheels.spec.lock import Lock, Locks
 
 
-@dataclass(frozen=True)
-class Sites:
-    build: Site
-    """The toolchain, with the patched source in the work folder's `src`."""
-    check: Site
-    """Only torch and the wheel's dependencies."""
+def start_runner(name: RunnerName, toolchain: Lock, cache: Cache, events: Events) -> Runner:
+    return choose_runner(name, lambda: install_bubblewrap(toolchain, cache), events)
 
 
-def start_runner(name: RunnerName, locks: Locks, cache: Cache, events: Events) -> Runner:
-    return choose_runner(name, lambda: install_bubblewrap(locks.toolchain, cache), events)
+def new_log(name: str, cache: Cache) -> Path:
+    return cache.folder("logs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
 
 
 @contextmanager
-def prepared(
-    plan: Plan, locks: Locks, runner: Runner, log: Path, cache: Cache, events: Events
-) -> Iterator[Sites]:
+def build_site(
+    plan: Plan, locks: Locks, runner: Runner, cache: Cache, events: Events
+) -> Iterator[Site]:
+    """Yield the toolchain, with the patched source in the work folder's `src`."""
     events.stage("fetch source")
     archive = fetch_source(plan.name, plan.pin, cache)
     with work_folder(plan.name, runner.isolated, cache, events) as work:
-        (work / "build").mkdir()
-        unpack_source(archive, plan.recipe_file.patches, work / "build/src")
+        unpack_source(archive, plan.recipe_file.patches, work / "src")
         events.stage("install toolchain")
         installer = Installer(cache, runner.seen_at)
         tools, cuda = installer.tools(locks.toolchain), installer.cuda(locks.toolchain)
         events.stage("install torch")
-        build = python_site(runner, work / "build", installer.python(locks, "build"), log)
-        check = python_site(runner, work / "check", installer.python(locks, "check"), log)
-        yield Sites(with_toolchain(build, tools, cuda).with_env(plan.build_env), check)
+        python = installer.python(locks.python, locks.environment("build"))
+        site = python_site(runner, work, python, new_log(plan.name, cache))
+        events.note(f"Log: {site.log}")
+        yield with_toolchain(site, tools, cuda).with_env(plan.build_env)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+FIXED_ROOT = Path("/cuwheels")
+
 
 @dataclass(frozen=True)
 class Mount:
@@ -21,6 +23,8 @@ class Job:
     cwd: Path
     env: dict[str, str]
     mounts: Sequence[Mount]
+    gpu: bool = False
+    """Whether the job may use the machine's GPUs."""
 
 
 class Runner(Protocol):

@@ -4,9 +4,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from cuwheels.run.runner import Job
+from cuwheels.run.runner import FIXED_ROOT, Job
 
-ROOT = Path("/cuwheels")
 # The locked tools need glibc and /bin/sh. Headers and /usr/local stay out of sight.
 SYSTEM_PATHS = (
     *("/usr/bin", "/usr/lib", "/usr/lib64", "/bin", "/lib", "/lib64"),
@@ -21,17 +20,23 @@ class SandboxRunner:
     isolated: bool = True
 
     def seen_at(self, role: str, host: Path) -> Path:
-        return ROOT / role
+        return FIXED_ROOT / role
 
     def command(self, job: Job) -> list[str]:
         words: list[str | Path] = [self.bwrap, "--unshare-all", "--die-with-parent", "--clearenv"]
         words += ["--cap-drop", "ALL", "--hostname", "cuwheels", "--chdir", job.cwd]
+        # With no init in between, the job's CPU time is counted as our child's.
+        words += ["--as-pid-1"]
         words += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
         for path in map(Path, SYSTEM_PATHS):
             if path.is_symlink() and path.is_dir():
                 words += ["--symlink", path.readlink(), path]
             elif path.exists():
                 words += ["--ro-bind", path, path]
+        if job.gpu:
+            words += ["--ro-bind", "/sys", "/sys"]
+            for device in (*Path("/dev").glob("nvidia*"), *Path("/dev").glob("dxg")):
+                words += ["--dev-bind", device, device]
         for mount in job.mounts:
             words += ["--bind" if mount.writable else "--ro-bind", mount.host, mount.seen]
         for name, value in job.env.items():

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cuwheels.diagnose.log import first_error
+from cuwheels.errors import BuildFailed
 from cuwheels.inputs.source import SOURCE_DATE_EPOCH
 from cuwheels.run.process import run_job
 from cuwheels.run.runner import Job, Mount, Runner
@@ -31,12 +33,28 @@ class Site:
     def with_env(self, env: dict[str, str]) -> "Site":
         return replace(self, env=self.env | env)
 
-    def run(
-        self, *argv: str | Path, cwd: str = ".", tick: Callable[[], None] = lambda: None
-    ) -> int:
-        """Run a command in a folder under "work", and return its exit code."""
-        job = Job(argv, self.seen("work") / cwd, self.env, list(self.mounts.values()))
-        return run_job(self.runner, job, self.log, tick)
+    @property
+    def python(self) -> Path:
+        return self.seen("python") / "bin/python"
+
+    def attempt(
+        self, *argv: str | Path, tick: Callable[[], None] = lambda: None, gpu: bool = False
+    ) -> tuple[int, str]:
+        """Run a command in the work folder; return its exit code and its first real error."""
+        start = self.log.stat().st_size if self.log.exists() else 0
+        job = Job(argv, self.seen("work"), self.env, list(self.mounts.values()), gpu)
+        code = run_job(self.runner, job, self.log, tick)
+        return code, (first_error(self.log, start) or f"exit code {code}") if code else ""
+
+    def run(self, what: str, *argv: str | Path, tick: Callable[[], None] = lambda: None) -> None:
+        """Run a command that has to succeed; `what` names it in the error."""
+        code, error = self.attempt(*argv, tick=tick)
+        if code:
+            raise BuildFailed(f"{what} failed: {error}", f"The full log is {self.log}")
+
+
+def site_packages(prefix: Path, python: str) -> Path:
+    return prefix / f"lib/python{python}/site-packages"
 
 
 def python_site(runner: Runner, work: Path, python: Path, log: Path) -> Site:

@@ -28,6 +28,7 @@ class RecipeFile:
     path: Path
     recipe: Recipe
     patches: tuple[Patch, ...]
+    gpu_check: bytes | None
 
     @property
     def name(self) -> str:
@@ -52,10 +53,19 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in (DATA / "recipes").glob("*.toml"))
 
 
+def stack_names() -> list[str]:
+    return sorted(path.stem for path in (DATA / "stacks").glob("*.toml"))
+
+
 def load_recipe(name_or_path: str) -> RecipeFile:
     path = _find("recipe", name_or_path)
     recipe = load_toml(path, Recipe)
-    return RecipeFile(path, recipe, tuple(_load_patch(path, p) for p in recipe.build.patches))
+    patches = tuple(
+        Patch(Path(patch).name, _read_beside(path, "build.patches", patch))
+        for patch in recipe.build.patches
+    )
+    gpu_check = _read_beside(path, "check.gpu", recipe.check.gpu) if recipe.check.gpu else None
+    return RecipeFile(path, recipe, patches, gpu_check)
 
 
 def load_stack(name_or_path: str) -> StackFile:
@@ -76,12 +86,11 @@ def _find(kind: str, name_or_path: str) -> Path:
     )
 
 
-def _load_patch(recipe_path: Path, relative: str) -> Patch:
-    path = recipe_path.parent / relative
+def _read_beside(recipe_path: Path, key: str, relative: str) -> bytes:
     try:
-        return Patch(path.name, path.read_bytes())
+        return (recipe_path.parent / relative).read_bytes()
     except OSError as error:
         raise BadInput(
-            f"{recipe_path}: bad value for 'build.patches': {relative}: {error.strerror}.",
-            "Give the patch's path relative to the recipe file.",
+            f"{recipe_path}: bad value for '{key}': {relative}: {error.strerror}.",
+            "Give the path relative to the recipe file.",
         ) from None

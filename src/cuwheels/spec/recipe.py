@@ -75,6 +75,8 @@ class Cost(Model):
 class Wheel(Model):
     torch_abi: Literal["exact", "stable", "none"] = "exact"
     """Which torch the binaries load with: the stack's, that and later ones, or any."""
+    targets: dict[str, ArchList] = Field(default={})
+    """Binaries, by glob, that must exist and hold these targets in place of the planned ones."""
 
 
 class Check(Model):
@@ -82,6 +84,8 @@ class Check(Model):
     """What the smoke test needs from PyPI besides torch: the wheel's own dependencies."""
     smoke: Annotated[str, Field(min_length=1)]
     """Python code that fails unless the installed wheel works. It must not need a GPU."""
+    gpu: str | None = None
+    """A script, relative to the recipe, that runs a kernel and compares it with plain torch."""
 
 
 class Recipe(Model):

@@ -9,6 +9,7 @@ class Config:
     ccache: str | None
     libdevice_folder: str
     nvcc_flags: list[str]
+    host_flags: list[str]
     line_info: bool
     fixed_folders: dict[str, str]
     """Folders whose name holds the Python version, and a link to each that does not."""

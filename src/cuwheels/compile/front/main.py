@@ -62,7 +62,7 @@ def _nvcc(tool: str, args: list[str], config: Config) -> int:
 
 
 def _host_compiler(tool: str, args: list[str], config: Config) -> int:
-    command = [tool, *flags.host_arguments(args)]
+    command = [tool, *flags.host_arguments(args), *config.host_flags]
     if SOURCE_VARIABLE in os.environ:
         return _scheduled("preprocess" if "-E" in args else "host", command, None, config)
     os.environ[SOURCE_VARIABLE] = flags.source_of(args) or flags.value_of(args, "-o") or ""

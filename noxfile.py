@@ -1,0 +1,64 @@
+"""Sessions. Each one only calls cuwheels or a standard tool; arguments go after `--`."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+sys.path.insert(0, str(Path(__file__).parent))
+from bootstrap import ROOT, ensure_environment
+
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["lint", "tests"]
+
+
+def run_python(session, *arguments, extra="nox"):
+    # nox would otherwise kill the command half a second after Ctrl-C.
+    python = ensure_environment(extra)
+    session.run(python, *arguments, external=True, interrupt_timeout=30, terminate_timeout=30)
+
+
+def add_build_session(recipe):
+    def build(session):
+        run_python(session, "-m", "cuwheels", "build", recipe, *session.posargs)
+
+    build.__doc__ = f"Build and verify {recipe}."
+    nox.session(name=f"build-{recipe.replace('-', '_')}")(build)
+
+
+for path in sorted(ROOT.glob("recipes/*.toml")):
+    add_build_session(path.stem)
+
+
+@nox.session
+def verify(session):
+    """Verify the given wheels as one set; by default, each wheel in dist/ alone."""
+    wheels = [[path] for path in sorted(ROOT.glob("dist/*/*.whl"))]
+    for arguments in [session.posargs] if session.posargs or not wheels else wheels:
+        run_python(session, "-m", "cuwheels", "verify", *arguments)
+
+
+@nox.session
+def lint(session):
+    """Run ruff on everything and strict mypy on the source."""
+    run_python(session, "-m", "ruff", "check", extra="dev")
+    run_python(session, "-m", "ruff", "format", "--check", extra="dev")
+    run_python(session, "-m", "mypy", extra="dev")
+
+
+@nox.session
+def tests(session):
+    """Run the tests; `-- -m "not toolchain"` leaves out those that compile."""
+    run_python(session, "-m", "pytest", *session.posargs, extra="dev")
+
+
+@nox.session(name="check-reuse")
+def check_reuse(session):
+    """Show that a flash-attn kernel is compiled once for a whole matrix."""
+    run_python(session, "scripts/check_reuse.py", *session.posargs)
+
+
+@nox.session(name="compare-kernels")
+def compare_kernels(session):
+    """Show that flash-attn's patches leave its machine code as it is."""
+    run_python(session, "scripts/compare_kernels.py", *session.posargs)

@@ -1,0 +1,1 @@
+"""Reading wheels, ELF files and fatbins, with no toolkit."""

@@ -1,0 +1,28 @@
+"""C++ symbol names as people write them."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+
+def demangle(symbol: str) -> str:
+    """Return the symbol itself if it is not C++, or if this machine has no libstdc++."""
+    if not symbol.startswith("_Z") or not (demangler := _demangler()):
+        return symbol
+    text = demangler(symbol.encode(), None, None, None)
+    if not text:
+        return symbol
+    try:
+        return ctypes.string_at(text).decode(errors="replace")
+    finally:
+        ctypes.CDLL(None).free(ctypes.c_void_p(text))
+
+
+@cache
+def _demangler() -> Any:
+    try:
+        function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    except (OSError, AttributeError):
+        return None
+    function.restype = ctypes.c_void_p
+    return function

@@ -1,0 +1,83 @@
+"""Reading a wheel without installing it or running anything from it."""
+
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from email.message import Message
+from email.parser import BytesHeaderParser
+from pathlib import Path
+from typing import IO
+
+from cuwheels.binary import elf, fatbin
+from cuwheels.binary.elf import Binary
+from cuwheels.errors import BadInput
+
+_FATBIN_MAGIC = fatbin.MAGIC.to_bytes(4, "little")
+_GET_IT_AGAIN = "Download or build the wheel again."
+
+
+class Wheel:
+    def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
+        self.path = path
+        self.archive = archive
+        self.names = [member.filename for member in archive.infolist() if not member.is_dir()]
+        roots = {name.partition("/")[0] for name in self.names}
+        folders = [root for root in roots if root.endswith(".dist-info")]
+        if len(folders) != 1:
+            raise BadInput(
+                f"{path} is not a wheel: it has {len(folders)} .dist-info folders.", _GET_IT_AGAIN
+            )
+        self.dist_info = folders[0]
+
+    def metadata_file(self, name: str) -> bytes | None:
+        path = f"{self.dist_info}/{name}"
+        return self.archive.read(path) if path in self.names else None
+
+    def headers(self, name: str) -> Message:
+        """The fields of METADATA or WHEEL; none if the file is missing."""
+        return BytesHeaderParser().parsebytes(self.metadata_file(name) or b"")
+
+    def binaries(self) -> list[Binary]:
+        """Every ELF file, cubin and fatbin, known by its content and never by its name."""
+        found = []
+        for name in sorted(self.names):
+            with self.archive.open(name) as member:
+                magic = member.read(4)
+            if magic in (elf.MAGIC, _FATBIN_MAGIC):
+                with self.unpacked(name) as file:
+                    read = elf.read_binary if magic == elf.MAGIC else _read_loose_fatbin
+                    found.append(read(file, name))
+        return found
+
+    @contextmanager
+    def unpacked(self, name: str) -> Iterator[IO[bytes]]:
+        """A seekable copy on disk: a library can be larger than the memory to spare."""
+        with self.archive.open(name) as member, tempfile.TemporaryFile() as file:
+            shutil.copyfileobj(member, file, 2**20)
+            try:
+                yield file
+            except fatbin.Malformed as error:
+                raise BadInput(f"{self.path}: {name}: {error}.", _GET_IT_AGAIN) from None
+
+
+@contextmanager
+def open_wheel(path: Path) -> Iterator[Wheel]:
+    try:
+        archive = zipfile.ZipFile(path)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror or error}.", "Check the path.") from None
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
+        raise BadInput(f"{path} is cut short, or is not a wheel.", _GET_IT_AGAIN) from None
+    with archive:
+        try:
+            yield Wheel(path, archive)
+        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+            raise BadInput(f"{path} is corrupt: {error}.", _GET_IT_AGAIN) from None
+
+
+def _read_loose_fatbin(file: IO[bytes], path: str) -> Binary:
+    entries = list(fatbin.read_entries(file, 0, file.seek(0, 2)))
+    return Binary(path, "EM_CUDA", *elf.device_code(entries))

@@ -1,0 +1,1 @@
+"""From the wheel that upstream builds to the one that users get."""

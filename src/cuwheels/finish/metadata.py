@@ -1,0 +1,29 @@
+"""Rewriting METADATA and WHEEL, leaving every other line as upstream wrote it."""
+
+import re
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+
+def with_fields(text: str, name: str, values: list[str]) -> str:
+    """Put `values` where the field `name` first stands, or else after the last field."""
+    head, blank, body = text.replace("\r\n", "\n").partition("\n\n")
+    fields = re.split(r"\n(?![ \t])", head.rstrip("\n"))
+    is_replaced = [field.lower().startswith(f"{name.lower()}:") for field in fields]
+    at = is_replaced.index(True) if any(is_replaced) else len(fields)
+    kept = [field for field, replaced in zip(fields, is_replaced, strict=True) if not replaced]
+    kept[at:at] = [f"{name}: {value}" for value in values]
+    return "\n".join(kept) + (blank + body if blank else "\n")
+
+
+def with_torch(requirements: list[str], torch: str, torch_abi: str) -> list[str]:
+    """Replace upstream's torch requirement by the one that the binaries need."""
+    if torch_abi == "none":
+        return requirements
+    needed = f"torch{'==' if torch_abi == 'exact' else '>='}{torch}"
+    return [needed, *(text for text in requirements if not _is_always_torch(Requirement(text)))]
+
+
+def _is_always_torch(requirement: Requirement) -> bool:
+    return canonicalize_name(requirement.name) == "torch" and "extra" not in str(requirement.marker)

@@ -1,0 +1,66 @@
+"""Writing a build's record, and reading one back."""
+
+import hashlib
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pydantic import ValidationError
+
+from cuwheels.binary.wheel import Wheel
+from cuwheels.errors import BadInput
+from cuwheels.plan import Plan
+from cuwheels.spec.lock import Locks
+from cuwheels.spec.recipe import Pin
+from cuwheels.spec.record import RECORD_FILE, Record, Source, TorchBuild
+from cuwheels.spec.stack import PLATFORM
+
+
+def make_record(plan: Plan, locks: Locks, torch: TorchBuild) -> Record:
+    return Record(
+        recipe=plan.name,
+        version=plan.version,
+        stack=re.sub(r"[^A-Za-z0-9_.+-]|^[.+-]", "_", plan.stack_file.name),
+        platform=PLATFORM,
+        python=plan.python,
+        cuda=plan.stack.cuda,
+        torch=torch,
+        source=_source(plan.pin),
+        patches={p.name: hashlib.sha256(p.content).hexdigest() for p in plan.recipe_file.patches},
+        targets=tuple(map(str, plan.targets)),
+        env=plan.build_env,
+        nvcc_flags=plan.nvcc_flags,
+        line_info=plan.recipe.cuda.line_info,
+        conda={"tools": locks.toolchain.conda["tools"], "python": locks.python.conda["python"]},
+        pypi={"cuda": locks.toolchain.pypi["cuda"], "build": locks.environment("build")},
+    )
+
+
+def read_record(wheel: Wheel) -> Record | None:
+    content = wheel.metadata_file(RECORD_FILE)
+    try:
+        return None if content is None else Record.model_validate_json(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        raise BadInput(
+            f"{wheel.path}: cannot read {RECORD_FILE}: {key}: {problem['msg']}.",
+            "If a newer cuwheels built the wheel, upgrade; otherwise the wheel is damaged.",
+        ) from None
+
+
+def installed_torch(site_packages: Path) -> TorchBuild:
+    text = (site_packages / "torch/version.py").read_text()
+    values = dict(re.findall(r"^(\w+)(?::[^=]+)? = ['\"](.*)['\"]$", text, re.MULTILINE))
+    return TorchBuild(
+        version=values["__version__"], cuda=values.get("cuda"), commit=values.get("git_version")
+    )
+
+
+def _source(pin: Pin) -> Source:
+    if pin.sdist_sha256:
+        return Source(version=pin.version, sdist_sha256=pin.sdist_sha256)
+    # A local path or a login belongs to the builder, and stays out of the wheel.
+    url = urlsplit(pin.git or "")
+    public = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl() if url.netloc else None
+    return Source(version=pin.version, git=public, commit=pin.commit)

@@ -1,0 +1,88 @@
+"""One build, from its plan to a verified wheel in the output folder."""
+
+import os
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from cuwheels.cache import Cache
+from cuwheels.compile.layer import Limits
+from cuwheels.diagnose.findings import errors_in
+from cuwheels.errors import CheckFailed
+from cuwheels.events import Events
+from cuwheels.files import atomic_path, file_digest
+from cuwheels.finish.record import installed_torch, make_record
+from cuwheels.finish.wheel import finish_wheel
+from cuwheels.inputs.locking import Locker
+from cuwheels.pipeline.compiling import compile_wheel
+from cuwheels.pipeline.prepare import build_site, start_runner
+from cuwheels.pipeline.report import Report, current_wheel, inputs_digest
+from cuwheels.plan import Plan
+from cuwheels.run.choose import RunnerName
+from cuwheels.run.site import site_packages
+from cuwheels.verify.checks import UserEnvironment, verify_wheels
+from cuwheels.verify.subject import read_subject
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path
+    limits: Limits
+    runner: RunnerName = "auto"
+    use_cache: bool = True
+
+
+@dataclass(frozen=True)
+class Built:
+    wheel: Path
+    report: Report
+    up_to_date: bool
+
+
+def build(plan: Plan, options: Options, cache: Cache, events: Events) -> Built:
+    started, cpu_at_start = time.monotonic(), _cpu_seconds()
+    locks = Locker(plan.stack_file, cache, events).locks(plan.recipe_file, plan.python)
+    folder, inputs = options.out / plan.stack_file.name, inputs_digest(plan, locks)
+    if options.use_cache and (current := current_wheel(folder, inputs, options.runner)):
+        return Built(*current, up_to_date=True)
+
+    folder.mkdir(parents=True, exist_ok=True)  # an unwritable folder must not cost a whole build
+    runner = start_runner(options.runner, locks.toolchain, cache, events)
+    with build_site(plan, locks, runner, cache, events) as site:
+        raw, tally = compile_wheel(plan, site, options.limits, cache, options.use_cache, events)
+
+        events.stage("finish")
+        torch = installed_torch(site_packages(site.host("python"), plan.python))
+        finished = finish_wheel(raw, plan, make_record(plan, locks, torch), site)
+
+        events.stage("verify")
+        user = UserEnvironment(plan.python, locks.python, locks.environment("check"))
+        subject, clean = read_subject(finished, plan), site.host("work") / "verify"
+        findings = verify_wheels([subject], user, runner, clean, site.log, cache)
+        if errors := errors_in(findings):
+            raise CheckFailed(
+                "\n".join(f"[{error.code}] {error.message}" for error in errors),
+                f"{errors[0].fix}\nNo wheel was written. What was compiled is in the cache.",
+            )
+        wheel = folder / finished.name
+        with atomic_path(wheel) as partial:
+            shutil.copyfile(finished, partial)
+    report = Report(
+        inputs=inputs,
+        sha256=file_digest(wheel),
+        runner=runner.name,
+        seconds=time.monotonic() - started,
+        cpu_seconds=_cpu_seconds() - cpu_at_start,
+        steps_run=tally.steps_run,
+        steps_cached=tally.steps_cached,
+        findings=findings,
+        runs=tally.runs,
+    )
+    report.save(wheel)
+    return Built(wheel, report, up_to_date=False)
+
+
+def _cpu_seconds() -> float:
+    times = os.times()
+    return times.user + times.system + times.children_user + times.children_system

@@ -1,0 +1,62 @@
+"""The report beside a wheel: how one run made it, and whether that run is still current."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import cuwheels
+from cuwheels.compile.tally import Run
+from cuwheels.diagnose.findings import Finding
+from cuwheels.files import file_digest, json_digest, write_atomically
+from cuwheels.plan import Plan
+from cuwheels.spec.lock import Locks
+
+SUFFIX = ".report.json"
+
+
+@dataclass(frozen=True)
+class Report:
+    inputs: str
+    """The digest of everything that decides the wheel and its checks."""
+    sha256: str
+    runner: str
+    seconds: float
+    cpu_seconds: float
+    steps_run: int
+    steps_cached: int
+    findings: list[Finding]
+    runs: list[Run]
+    format: int = 1
+
+    def save(self, wheel: Path) -> None:
+        write_atomically(Path(f"{wheel}{SUFFIX}"), json.dumps(asdict(self), indent=1).encode())
+
+
+def inputs_digest(plan: Plan, locks: Locks) -> str:
+    code = sorted(Path(cuwheels.__file__).parent.rglob("*.py"))
+    recipe_file = plan.recipe_file
+    return json_digest(
+        [
+            repr((plan.recipe, recipe_file.patches, recipe_file.gpu_check, plan.stack, locks)),
+            (plan.version, plan.python, plan.stack_file.name),
+            [file_digest(path) for path in code],
+        ]
+    )
+
+
+def current_wheel(folder: Path, inputs: str, runner: str) -> tuple[Path, Report] | None:
+    """The intact wheel in `folder` that was made from `inputs`, by `runner` unless that is auto."""
+    for path in sorted(folder.glob(f"*.whl{SUFFIX}")):
+        wheel = path.with_name(path.name.removesuffix(SUFFIX))
+        try:
+            fields: dict[str, Any] = json.loads(path.read_bytes())
+            if fields["inputs"] != inputs or runner not in ("auto", fields["runner"]):
+                continue
+            fields["findings"] = [Finding(**finding) for finding in fields["findings"]]
+            fields["runs"] = [Run(**run) for run in fields["runs"]]
+            if file_digest(wheel) == fields["sha256"]:
+                return wheel, Report(**fields)
+        except (OSError, ValueError, KeyError, TypeError):
+            continue  # building again replaces it
+    return None

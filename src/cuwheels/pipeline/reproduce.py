@@ -1,0 +1,53 @@
+"""Building a wheel again from the user's own recipe, and comparing the two."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from cuwheels.binary.compare import differences
+from cuwheels.binary.wheel import open_wheel
+from cuwheels.cache import Cache
+from cuwheels.compile.layer import Limits
+from cuwheels.errors import BadInput
+from cuwheels.events import Events
+from cuwheels.files import file_digest
+from cuwheels.finish.record import make_record
+from cuwheels.inputs.locking import Locker
+from cuwheels.pipeline.build import Options, build
+from cuwheels.pipeline.replan import plan_for, read_origin, stack_for
+from cuwheels.spec.catalog import RecipeFile
+from cuwheels.spec.record import Record
+
+
+def reproduce(
+    wheel: Path,
+    stack: str | None,
+    recipes: Sequence[RecipeFile],
+    limits: Limits,
+    cache: Cache,
+    events: Events,
+) -> list[str]:
+    """Return where the new wheel differs from `wheel`: nowhere, if it is reproduced."""
+    origin = read_origin(wheel)
+    if origin.record is None:
+        raise BadInput(f"{wheel.name} has no record.", "Give a wheel that cuwheels built.")
+    plan = plan_for(origin, stack_for(origin, stack), origin.record.python, recipes)
+    if plan is None:
+        raise BadInput(
+            f"There is no recipe for {origin.name} here.",
+            "Get the recipe from the wheel's builder, read it, and pass its file as --recipe.",
+        )
+    locks = Locker(plan.stack_file, cache, events).locks(plan.recipe_file, plan.python)
+    ours = make_record(plan, locks, origin.record.torch)
+    if keys := [k for k in Record.model_fields if getattr(ours, k) != getattr(origin.record, k)]:
+        raise BadInput(
+            f"{wheel.name} was built from other inputs than your recipe and stack give. "
+            f"The records differ in: {', '.join(key.replace('_', '-') for key in keys)}.",
+            "Use the recipe, patches, stack and locks that it was built from.",
+        )
+    with tempfile.TemporaryDirectory(dir=cache.folder("tmp")) as out:
+        built = build(plan, Options(Path(out), limits, "sandbox", use_cache=False), cache, events)
+        if built.report.sha256 == file_digest(wheel):
+            return []
+        with open_wheel(wheel) as given, open_wheel(built.wheel) as rebuilt:
+            return differences(given, rebuilt)

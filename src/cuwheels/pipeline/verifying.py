@@ -1,0 +1,45 @@
+"""Verifying wheels that already exist."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cuwheels.cache import Cache
+from cuwheels.diagnose.findings import Finding
+from cuwheels.events import Events
+from cuwheels.inputs.locking import Locker
+from cuwheels.pipeline.prepare import new_log, start_runner
+from cuwheels.pipeline.replan import plan_for, read_origin, stack_for
+from cuwheels.plan import check_python_version
+from cuwheels.run.choose import RunnerName
+from cuwheels.run.workspace import work_folder
+from cuwheels.spec.catalog import RecipeFile
+from cuwheels.verify.checks import UserEnvironment, verify_wheels
+from cuwheels.verify.subject import read_subject
+
+
+def verify(
+    wheels: Sequence[Path],
+    stack: str | None,
+    python: str | None,
+    recipes: Sequence[RecipeFile],
+    runner_name: RunnerName,
+    cache: Cache,
+    events: Events,
+) -> list[Finding]:
+    """Check the wheels as one set, on the stack and Python of the first unless others are given."""
+    origins = [read_origin(path) for path in wheels]
+    stack_file = stack_for(origins[0], stack)
+    own_python = next(filter(None, (origin.python for origin in origins)), None)
+    python = check_python_version(python or own_python or stack_file.stack.pythons[0])
+    events.stage(f"verify on {stack_file.name}, Python {python}")
+    subjects = [read_subject(o.path, plan_for(o, stack_file, python, recipes)) for o in origins]
+
+    locker = Locker(stack_file, cache, events)
+    python_lock = locker.python(python)
+    packages = {package.name: package for package in python_lock.pypi["torch"]}
+    for plan in filter(None, (subject.plan for subject in subjects)):
+        packages |= {p.name: p for p in locker.locks(plan.recipe_file, python).environment("check")}
+    user = UserEnvironment(python, python_lock, tuple(packages[name] for name in sorted(packages)))
+    runner = start_runner(runner_name, locker.toolchain(), cache, events)
+    with work_folder("verify", True, cache, events) as work:
+        return verify_wheels(subjects, user, runner, work, new_log("verify", cache), cache)

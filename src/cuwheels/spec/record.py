@@ -1,0 +1,45 @@
+"""The record: what went into a wheel, stored inside it.
+
+It holds nothing about the machine, the runner or the time, which would change the wheel's bytes.
+"""
+
+from typing import Literal
+
+from cuwheels.spec.document import Model
+from cuwheels.spec.lock import CondaPackage, PypiPackage, Word
+
+RECORD_FILE = "cuwheels.json"
+
+
+class Source(Model):
+    version: str
+    sdist_sha256: str | None = None
+    git: str | None = None
+    commit: str | None = None
+
+
+class TorchBuild(Model):
+    version: str
+    """With its local tag, such as "2.12.0+cu130"."""
+    cuda: str | None
+    commit: str | None
+
+
+class Record(Model):
+    format: Literal[1] = 1
+    recipe: Word
+    version: str
+    stack: Word
+    platform: str
+    python: str
+    cuda: str
+    torch: TorchBuild
+    source: Source
+    patches: dict[str, str]
+    """The sha256 of each patch, by name, in order."""
+    targets: tuple[str, ...]
+    env: dict[str, str]
+    nvcc_flags: tuple[str, ...]
+    line_info: bool
+    conda: dict[str, tuple[CondaPackage, ...]]
+    pypi: dict[str, tuple[PypiPackage, ...]]

@@ -1,0 +1,99 @@
+"""The file name, METADATA, WHEEL and RECORD agree, and no file names the builder's machine."""
+
+import base64
+import csv
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.utils import (
+    InvalidWheelFilename,
+    canonicalize_name,
+    canonicalize_version,
+    parse_wheel_filename,
+)
+
+from cuwheels.binary.wheel import Wheel, open_wheel
+from cuwheels.diagnose.findings import Finding
+from cuwheels.verify.subject import Subject
+
+# A build that is not isolated works in these folders of the builder's cache.
+_CACHE_FOLDER = re.compile(rb"/v1/(work/[\w.-]+-(host|\d+)|installed/\w+-[0-9a-f]{16})/")
+_BLOCK, _OVERLAP = 2**22, 4096
+
+
+def check_archive(subject: Subject, cache_root: Path) -> Iterator[Finding]:
+    with open_wheel(subject.path) as wheel:
+        for problem in _disagreements(subject, wheel):
+            yield Finding("metadata", f"{subject.path.name}: {problem}.", subject.rebuild)
+        yield from _check_contents(subject, wheel, bytes(cache_root) + b"/v1/")
+    for binary in subject.libraries:
+        for entry in binary.rpath:
+            if not entry.startswith(("$ORIGIN", "${ORIGIN}")):
+                message = f"{subject.name}: {binary.path} looks for libraries in {entry}."
+                yield Finding("path-leak", message, "Keep only RPATH entries under $ORIGIN.")
+
+
+def _disagreements(subject: Subject, wheel: Wheel) -> Iterator[str]:
+    try:
+        name, version, _, tags = parse_wheel_filename(subject.path.name)
+    except InvalidWheelFilename:
+        yield "this is not a wheel's file name"
+        return
+    folder_name, _, folder_version = wheel.dist_info.removesuffix(".dist-info").rpartition("-")
+    claims = {
+        "METADATA": (subject.name, subject.version),
+        "the .dist-info folder": (folder_name, folder_version),
+    }
+    if subject.plan:
+        claims["its plan"] = (subject.plan.name, subject.plan.version)
+    for where, (other_name, other_version) in claims.items():
+        same_version = canonicalize_version(other_version) == canonicalize_version(version)
+        if canonicalize_name(other_name) != name or not same_version:
+            yield f"the file name says {name} {version}, but {where} {other_name} {other_version}"
+    if tags != subject.tags:
+        listed = ", ".join(sorted(map(str, subject.tags))) or "no tag"
+        yield f"the file name's tags are not those of WHEEL, which has {listed}"
+
+
+def _check_contents(subject: Subject, wheel: Wheel, own_cache: bytes) -> Iterator[Finding]:
+    lines = (wheel.metadata_file("RECORD") or b"").decode(errors="replace").splitlines()
+    recorded = {row[0]: row[1:3] for row in csv.reader(lines) if row and row[0][-1:] != "/"}
+    problems = [f"{name} is in RECORD but is missing" for name in recorded.keys() - wheel.names]
+    problems += [f"{name} is stored twice" for name, n in Counter(wheel.names).items() if n > 1]
+    for name in wheel.names:
+        if re.fullmatch(rf"{re.escape(wheel.dist_info)}/RECORD(\.jws|\.p7s)?", name):
+            continue
+        algorithm = "".join(recorded.get(name, [])).partition("=")[0]
+        fingerprint, leaks = _read_through(wheel, name, algorithm, own_cache)
+        if name not in recorded:
+            problems.append(f"{name} is not in RECORD")
+        elif recorded[name] != fingerprint:
+            problems.append(f"{name} is not the file that RECORD describes")
+        if leaks:
+            yield Finding(
+                "path-leak",
+                f"{subject.name}: {name} holds a path of the builder's machine.",
+                "Build with --runner sandbox, or keep the build from writing that path.",
+            )
+    for problem in sorted(problems):
+        yield Finding("metadata", f"{subject.path.name}: {problem}.", subject.rebuild)
+
+
+def _read_through(
+    wheel: Wheel, name: str, algorithm: str, own_cache: bytes
+) -> tuple[list[str], bool]:
+    """The file's hash and size as RECORD writes them, and whether it leaks a path."""
+    digest = hashlib.new(algorithm if algorithm in ("sha384", "sha512") else "sha256")
+    size, tail, leaks = 0, b"", False
+    with wheel.archive.open(name) as file:
+        while block := file.read(_BLOCK):
+            digest.update(block)
+            size += len(block)
+            text = tail + block
+            leaks = leaks or own_cache in text or bool(_CACHE_FOLDER.search(text))
+            tail = block[-_OVERLAP:]
+    encoded = base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
+    return [f"{digest.name}={encoded}", str(size)], leaks
