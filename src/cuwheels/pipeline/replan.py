@@ -51,7 +51,7 @@ def stack_for(origin: Origin, chosen: str | None) -> StackFile:
         return load_stack(chosen or DEFAULT_STACK)
     if origin.record.stack not in stack_names():
         raise BadInput(
-            f"{origin.path.name} was built on the stack '{origin.record.stack}', which is not here.",
+            f"{origin.path.name} was built on an unknown stack, '{origin.record.stack}'.",
             "Pass its file as --stack.",
         )
     return load_stack(origin.record.stack)

@@ -1,0 +1,151 @@
+"""Our own small torch extension as an sdist or a git repository, and ways to run cuwheels."""
+
+import hashlib
+import http.server
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli_w
+
+from cuwheels.spec.catalog import DEFAULT_STACK, load_stack
+
+TESTS = Path(__file__).parent
+SMOKE = """
+import ctypes, pathlib, tiny_ext
+assert tiny_ext.device_name() == "cuda:1"
+(plain,) = pathlib.Path(tiny_ext.__file__).parent.glob("_plain*.so")
+assert ctypes.CDLL(plain).count_digits(1234) == 4
+"""
+
+
+class Quiet:
+    """Events that are only remembered."""
+
+    def __init__(self):
+        self.notes = []
+
+    def stage(self, name):
+        pass
+
+    def note(self, message):
+        self.notes.append(message)
+
+    def progress(self, progress):
+        pass
+
+
+@dataclass
+class Result:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    @property
+    def build(self):
+        assert self.code == 0, self.stderr
+        return self.json["builds"][0]
+
+    @property
+    def error_codes(self):
+        return {f["code"] for f in self.json["findings"] if f["severity"] == "error"}
+
+
+def command_line(*arguments):
+    return [sys.executable, "-m", "cuwheels", *map(str, arguments)]
+
+
+def cuwheels(*arguments, env=None, **popen):
+    done = subprocess.run(
+        command_line(*arguments),
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        **popen,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    command = ["git", *identity, "-c", "protocol.file.allow=always", *map(str, arguments)]
+    return subprocess.check_output(command, cwd=folder, text=True, stderr=subprocess.PIPE).strip()
+
+
+def commit_all(folder):
+    git(folder, "init", "--quiet")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--message", "Add files")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def tiny_repository(folder):
+    """Return the pin of a tagged repository whose header lives in a submodule."""
+    common = shutil.copytree(TESTS / "tiny_common", folder / "common")
+    commit_all(common)
+    main = shutil.copytree(TESTS / "tiny", folder / "tiny")
+    git(main, "init", "--quiet")
+    git(main, "submodule", "add", "../common", "third_party/common")
+    commit = commit_all(main)
+    git(main, "tag", "--annotate", "--message", "Release", "v1.0")
+    return {"version": "1.0", "git": str(main), "tag": "v1.0", "commit": commit}
+
+
+def tiny_index(folder):
+    """Lay out a package index that holds the sdist, and return its pin."""
+    project = folder / "tiny-ext"
+    project.mkdir(parents=True)
+    sdist = project / "tiny_ext-1.0.tar.gz"
+    with tarfile.open(sdist, "w:gz") as archive:
+        archive.add(TESTS / "tiny", "tiny_ext-1.0")
+        archive.add(TESTS / "tiny_common", "tiny_ext-1.0/third_party/common")
+    (project / "index.html").write_text(f'<a href="{sdist.name}">{sdist.name}</a>')
+    return {"version": "1.0", "sdist-sha256": hashlib.sha256(sdist.read_bytes()).hexdigest()}
+
+
+def write_recipe(folder, pin, **tables):
+    recipe = {"format": 1, "name": "tiny-ext", "pin": [pin], "check": {"smoke": SMOKE}, **tables}
+    recipe["build"] = {"requires": TINY_REQUIRES} | recipe.get("build", {})
+    path = folder / "tiny-ext.toml"
+    path.write_text(tomli_w.dumps(recipe))
+    return path
+
+
+# With xformers' requirements and locks, the tests need no environment of their own.
+TINY_REQUIRES = ["setuptools", "wheel", "ninja", "numpy"]
+
+
+def copy_stack(folder, name=DEFAULT_STACK):
+    """A private copy, so that locks made by tests stay out of the checkout."""
+    shipped = load_stack(name)
+    shutil.copytree(shipped.lock_folder.parent, folder / shipped.lock_folder.parent.name)
+    return Path(shutil.copy(shipped.path, folder))
+
+
+@contextmanager
+def serving(folder, handler=http.server.SimpleHTTPRequestHandler):
+    class Handler(handler):
+        def __init__(self, *arguments):
+            super().__init__(*arguments, directory=folder)
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
