@@ -15,6 +15,8 @@ from pathlib import Path
 
 import tomli_w
 
+from cuwheels.cache import Cache
+from cuwheels.finish.pack import pack
 from cuwheels.spec.catalog import DEFAULT_STACK, load_stack
 
 TESTS = Path(__file__).parent
@@ -117,14 +119,9 @@ def tiny_index(folder):
 
 def write_recipe(folder, pin, **tables):
     recipe = {"format": 1, "name": "tiny-ext", "pin": [pin], "check": {"smoke": SMOKE}, **tables}
-    recipe["build"] = {"requires": TINY_REQUIRES} | recipe.get("build", {})
     path = folder / "tiny-ext.toml"
     path.write_text(tomli_w.dumps(recipe))
     return path
-
-
-# With xformers' requirements and locks, the tests need no environment of their own.
-TINY_REQUIRES = ["setuptools", "wheel", "ninja", "numpy"]
 
 
 def copy_stack(folder, name=DEFAULT_STACK):
@@ -132,6 +129,30 @@ def copy_stack(folder, name=DEFAULT_STACK):
     shipped = load_stack(name)
     shutil.copytree(shipped.lock_folder.parent, folder / shipped.lock_folder.parent.name)
     return Path(shutil.copy(shipped.path, folder))
+
+
+def private_cache(folder):
+    """A cache with no compile results, which shares downloads with the user's own."""
+    cache = Cache(folder)
+    for name in ("installed", "uv", "conda", "conda-index"):
+        cache.folder(name).rmdir()
+        (folder / "v1" / name).symlink_to(Cache.default().folder(name))
+    return cache
+
+
+def repack(wheel, folder, change=lambda tree: None, name=None):
+    """A well-formed copy of `wheel`, with `change` made to its unpacked files."""
+    tree = folder / f"tree-{name or wheel.name}"
+    shutil.unpack_archive(wheel, tree, "zip")
+    change(tree)
+    pack(tree, folder / (name or wheel.name))
+    return folder / (name or wheel.name)
+
+
+def replace_in(tree, pattern, old, new):
+    (path,) = tree.glob(pattern)
+    assert old in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(old, new))
 
 
 @contextmanager

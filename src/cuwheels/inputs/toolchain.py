@@ -74,8 +74,8 @@ class Installer:
             pypi.install(wheels, prefix / "bin/python", self.cache)
             _move_shebangs(prefix, seen)
             # Builds see the prefix read-only, so torch's bytecode has to be written now.
-            warm_up = [prefix / "bin/python", "-I", "-c", "import torch.utils.cpp_extension"]
-            subprocess.run(warm_up, env={}, capture_output=True)
+            warm_up = ["-I", "-c", "import torch.utils.cpp_extension"]
+            subprocess.run([prefix / "bin/python", *warm_up], env={}, capture_output=True)
 
         return self._installed("python", (*interpreter, *wheels), install)
 

@@ -19,7 +19,7 @@ def choose_runner(name: RunnerName, locked_bwrap: Callable[[], Path], events: Ev
         return HostRunner()
     problem = None
     # AppArmor may let only the distribution's own bwrap create namespaces.
-    for bwrap in filter(None, (locked_bwrap(), shutil.which("bwrap"))):
+    for bwrap in filter(None, (str(locked_bwrap()), shutil.which("bwrap"))):
         sandbox = SandboxRunner(Path(bwrap))
         if not (problem := sandbox.why_unusable()):
             if name == "auto":

@@ -15,7 +15,8 @@ class Connection:
     def send(self, kind: str, files: Files | None = None, **fields: Any) -> None:
         sizes = {name: len(content) for name, content in (files or {}).items()}
         self.socket.sendall(json.dumps({"kind": kind, "sizes": sizes, **fields}).encode() + b"\n")
-        for content in (files or {}).values():
+        # Even an empty write fails once the other side has read all and hung up.
+        for content in filter(None, (files or {}).values()):
             self.socket.sendall(content)
 
     def receive(self) -> dict[str, Any]:

@@ -1,0 +1,92 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support import Quiet, copy_stack, cuwheels, private_cache, tiny_repository, write_recipe
+
+from cuwheels.cache import Cache
+from cuwheels.inputs.locking import Locker
+from cuwheels.inputs.network import share_settings
+from cuwheels.pipeline.prepare import build_site, start_runner
+from cuwheels.plan import GpuRequest, make_plan
+from cuwheels.spec.archs import parse_archs
+from cuwheels.spec.catalog import load_recipe, load_stack
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "tiny" in item.fixturenames:
+            item.add_marker(pytest.mark.toolchain)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment():
+    share_settings()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+        # git refuses submodules at local paths unless the user allows them.
+        patch.setenv("GIT_ALLOW_PROTOCOL", "file:http:https")
+        yield
+
+
+@dataclass
+class Tiny:
+    """Our own small extension, with a recipe, a stack and a cache to build it in."""
+
+    folder: Path
+    pin: dict
+    recipe: Path
+    stack: Path
+    cache: Cache
+
+    def run(self, *arguments, env=None):
+        env = {"CUWHEELS_CACHE": str(self.cache.root)} | (env or {})
+        return cuwheels(*arguments, "--stack", self.stack, "--json", env=env)
+
+    def build(self, out, *arguments, recipe=None, archs="8.0", env=None):
+        recipe = recipe or self.recipe
+        return self.run("build", recipe, "--archs", archs, "--out", out, *arguments, env=env)
+
+    def verify(self, *wheels, recipe=None):
+        return self.run("verify", *wheels, "--recipe", recipe or self.recipe)
+
+    def plan(self, recipe=None):
+        request = GpuRequest(parse_archs("8.0"), "--archs")
+        return make_plan(
+            load_recipe(str(recipe or self.recipe)), load_stack(str(self.stack)), request
+        )
+
+    def locks(self):
+        plan = self.plan()
+        return Locker(plan.stack_file, self.cache, Quiet()).locks(plan.recipe_file, plan.python)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    pin = tiny_repository(folder)
+    cache = private_cache(folder / "cache")
+    return Tiny(folder, pin, write_recipe(folder, pin), copy_stack(folder), cache)
+
+
+@pytest.fixture(scope="session")
+def first_build(tiny):
+    return tiny.build(tiny.folder / "dist")
+
+
+@pytest.fixture(scope="session")
+def wheel(first_build):
+    return Path(first_build.build["wheel"])
+
+
+@pytest.fixture(scope="session")
+def site(tiny):
+    """The real toolchain in the sandbox, with no compile layer in front of it."""
+    locks = tiny.locks()
+    runner = start_runner("sandbox", locks.toolchain, tiny.cache, Quiet())
+    with build_site(tiny.plan(), locks, runner, tiny.cache, Quiet()) as site:
+        yield site

@@ -1,0 +1,142 @@
+"""The compile layer with the real nvcc. The oracle is NVIDIA's toolkit as it ships."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import write_recipe
+
+from cuwheels.cache import Cache
+from cuwheels.compile.layer import Limits, compile_layer
+from cuwheels.inputs import pypi
+
+SOURCE = """
+#include "value.h"
+#ifndef __CUDA_ARCH__
+#include "host_only.h"
+int host_value() { return HOST_VALUE; }
+#elif __CUDA_ARCH__ == 800
+#include "sm80_only.h"
+#endif
+#ifndef EXTRA
+#define EXTRA 0
+#endif
+namespace { __global__ void fill(float *out) { out[0] = out[1] / VALUE + EXTRA; } }
+void launch(float *out) { fill<<<1, 1>>>(out); }
+"""
+HEADERS = {
+    "value.h": "#define VALUE 3\n",
+    "host_only.h": "#define HOST_VALUE 3\n",
+    "sm80_only.h": "#define EXTRA 3\n",
+}
+SM80 = "-gencode=arch=compute_80,code=sm_80"
+SM90 = "-gencode=arch=compute_90,code=[sm_90,compute_90]"
+# What the layer would add by itself, so that plain nvcc can be given the same.
+SAME_FLAGS = ("--objdir-as-tempdir", "--frandom-seed=7", "--compress-mode=size")
+NO_CCACHE = {"CCACHE_DISABLE": "1"}
+
+
+def nvcc(site, *flags, folder="out"):
+    output = site.host("work") / folder / "k.o"
+    shutil.rmtree(output.parent, ignore_errors=True)
+    output.parent.mkdir()
+    source = site.seen("work") / "k.cu"
+    files = ["-MD", "-MF", f"{folder}/k.d", "-c", source, "-o", f"{folder}/k.o"]
+    site.run("nvcc", "nvcc", *flags, *files)
+    return output.read_bytes()
+
+
+@pytest.fixture
+def layered(tiny, site, tmp_path):
+    """Compile through the layer, into a cache that starts empty; return the object and tally."""
+    for name, text in {"k.cu": SOURCE, **HEADERS}.items():
+        (site.host("work") / name).write_text(text)
+    plan = tiny.plan(write_recipe(tmp_path, tiny.pin, cuda={"line-info": True}))
+
+    def run(*flags, site=site, env=None, folder="out"):
+        with compile_layer(plan, site, Limits(2, 2**33), Cache(tmp_path)) as (inside, server):
+            return nvcc(inside.with_env(env or {}), *flags, folder=folder), server.tally
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def scratch(tiny):
+    """On the cache's file system, where a copy of the toolkit is only hard links."""
+    with tempfile.TemporaryDirectory(dir=Cache.default().folder("tmp")) as folder:
+        yield Path(folder)
+
+
+@pytest.fixture(scope="module")
+def plain(tiny, site, scratch):
+    toolkit = tiny.locks().toolchain.pypi["cuda"]
+    pypi.install(toolkit, Path(sys.executable), tiny.cache, scratch / "plain")
+    return site.with_folder("cuda", scratch / "plain/nvidia/cu13")
+
+
+@pytest.mark.parametrize(
+    ("flags", "steps"), [([SM80], 2), ([SM80, SM90, "-lineinfo"], 4), ([SM80, "-rdc=true"], 2)]
+)
+def test_the_object_is_plain_nvccs_from_any_cache_state(layered, plain, flags, steps):
+    expected = nvcc(plain, *flags, *SAME_FLAGS)
+    cold, tally = layered(*flags, *SAME_FLAGS)
+    assert (cold == expected, tally.steps_run, tally.steps_cached) == (True, steps, 0)
+    from_steps, tally = layered(*flags, *SAME_FLAGS, env=NO_CCACHE)
+    assert (from_steps == expected, tally.steps_run, tally.steps_cached) == (True, 0, steps)
+    from_ccache, tally = layered(*flags, *SAME_FLAGS)
+    assert (from_ccache == expected, tally.runs, tally.steps_cached) == (True, [], steps)
+
+
+def test_a_call_that_is_not_understood_runs_unchanged(layered, plain):
+    expected = nvcc(plain, SM80, "-G", *SAME_FLAGS)
+    for _ in range(2):
+        built, tally = layered(SM80, "-G", *SAME_FLAGS, env=NO_CCACHE)
+        assert (built == expected, tally.steps_run) == (True, 2)
+
+
+def test_a_second_target_in_another_folder_reuses_the_first(layered, plain):
+    layered(SM80, *SAME_FLAGS, folder="cpython-312")
+    built, tally = layered(SM80, SM90, *SAME_FLAGS, folder="cpython-313")
+    assert {run.target for run in tally.runs if run.cached} == {"compute_80", "sm_80"}
+    assert built == nvcc(plain, SM80, SM90, *SAME_FLAGS, folder="cpython-313")
+
+
+def test_a_changed_header_misses_whichever_pass_includes_it(layered, plain, site):
+    objects = {layered(SM80, SM90, *SAME_FLAGS)[0]}
+    for name, text in HEADERS.items():
+        (site.host("work") / name).write_text(text.replace("3", "5"))
+        built, _ = layered(SM80, SM90, *SAME_FLAGS)
+        assert built not in objects, name
+        objects.add(built)
+    assert built == nvcc(plain, SM80, SM90, *SAME_FLAGS)
+
+
+def test_a_changed_flag_misses(layered):
+    first, _ = layered(SM80)
+    fast, tally = layered(SM80, "--use_fast_math")
+    assert (fast != first, tally.steps_run) == (True, 2)
+    _, tally = layered(SM80, env={"NVCC_APPEND_FLAGS": "-Xptxas -O1"})
+    assert (tally.steps_run, tally.steps_cached) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("changed", "tool"),
+    [
+        ("bin/real/ptxas", "ptxas"),
+        ("nvvm/bin/real/cicc", "cicc"),
+        ("nvvm/libdevice/libdevice.10.bc", "cicc"),
+    ],
+)
+def test_a_changed_tool_misses(layered, site, scratch, changed, tool):
+    layered(SM80)
+    home = scratch / Path(changed).name / site.host("cuda").name
+    shutil.copytree(site.host("cuda"), home, symlinks=True, copy_function=os.link)
+    (home / changed).unlink()
+    shutil.copy(site.host("cuda") / changed, home / changed)
+    with (home / changed).open("ab") as file:
+        file.write(b"\0" * 4)
+    _, tally = layered(SM80, site=site.with_folder("cuda", home))
+    assert [r.tool for r in tally.runs if r.tool in ("cicc", "ptxas") and not r.cached] == [tool]

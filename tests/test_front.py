@@ -1,0 +1,67 @@
+import os
+
+import pytest
+
+from cuwheels.compile.front import flags
+from cuwheels.compile.front.config import Config
+from cuwheels.compile.front.step import parse_step
+from cuwheels.compile.step_cache import step_key
+
+CONFIG = Config("", None, "", ["--compress-mode=size"], [], False, {"/env/python3.12": "/fixed"})
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", {})
+    (tmp_path / "k.ptx").write_text("ptx")
+    (tmp_path / "knobs").touch()
+    return tmp_path
+
+
+def key(*args):
+    return step_key("digest", parse_step("ptxas", list(args)).identity())
+
+
+def test_step_keys_stay_as_released(folder):
+    """If this fails, every user's cache has just been emptied."""
+    expected = "10fdaeabf57a1959a85090e1b9320b566172881b043f99cebc43eb7a18ac7a0f"
+    assert key("-arch=sm_80", "k.ptx", "-o", "any/where.cubin") == expected
+
+
+def test_a_tuning_variable_changes_the_key(folder):
+    before = key("k.ptx", "-o", "k.cubin")
+    os.environ["HOME"] = "/elsewhere"
+    assert key("k.ptx", "-o", "k.cubin") == before
+    os.environ["NVVM_OPTION"] = "1"
+    assert key("k.ptx", "-o", "k.cubin") != before
+
+
+@pytest.mark.parametrize(
+    "extra", ["--options-file knobs", "--apply-controls=knobs", "-x a/b", "-g"]
+)
+def test_a_call_with_files_that_are_not_accounted_for_is_no_step(folder, extra):
+    assert parse_step("ptxas", ["k.ptx", "-o", "k.cubin", *extra.split()]) is None
+
+
+def test_nvcc_gets_the_same_flags_for_every_python():
+    def arguments(python):
+        given = f"-I/env/python3.12/torch --threads 4 -lineinfo -c /src/k.cu -o {python}/k.o"
+        return flags.nvcc_arguments(given.split(), CONFIG)
+
+    assert arguments("cp312")[:3] == ["-I/fixed/torch", "-c", "/src/k.cu"]
+    assert arguments("cp312")[5:] == arguments("cp313")[5:]
+
+
+def test_each_source_has_its_own_seed():
+    one, other = (flags.nvcc_arguments([f"/{d}/k.cu", "-o", "k.o"], CONFIG) for d in "ab")
+    assert one[3:] != other[3:]
+
+
+def test_the_packages_own_choice_of_a_flag_wins():
+    given = ["k.cu", "-o", "k.o", "-compress-mode=speed"]
+    assert "--compress-mode=size" not in flags.nvcc_arguments(given, CONFIG)
+
+
+def test_a_question_to_nvcc_is_left_alone():
+    assert flags.nvcc_arguments(["--version"], CONFIG) == ["--version"]

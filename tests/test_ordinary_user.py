@@ -1,0 +1,87 @@
+"""An installed cuwheels, run without root from an empty cache, as on a rented pod."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+import uv
+from support import TESTS, Result, write_recipe
+
+from cuwheels.inputs import conda
+
+NOBODY = 65534
+
+
+class User:
+    def __init__(self, home, tiny):
+        self.home = home
+        self.identity = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+        # Root's own Python may be out of an ordinary user's reach.
+        prefix = home / "python"
+        conda.install(tiny.locks().python.conda["python"], prefix, prefix, tiny.cache)
+        install = [uv.find_uv_bin(), "pip", "install", "--quiet", "--compile-bytecode"]
+        env = os.environ | {"UV_CACHE_DIR": str(tiny.cache.folder("uv"))}
+        subprocess.run([*install, "-p", prefix / "bin/python", TESTS.parent], env=env, check=True)
+
+        work = shutil.copytree(tiny.folder, home / "work", ignore=lambda *_: ["cache", "dist"])
+        write_recipe(work, tiny.pin | {"git": str(work / "tiny")})
+        if os.getuid() == 0:
+            for path in (home, work, *work.rglob("*")):
+                os.chown(path, NOBODY, NOBODY)
+        else:
+            self.identity = {}
+
+    def start_build(self, *arguments, **env):
+        command = [self.home / "python/bin/cuwheels", "build", "tiny-ext.toml", "--archs=8.0"]
+        inherited = {
+            k: v for k, v in os.environ.items() if not k.startswith(("XDG_", "CUWHEELS_CACHE"))
+        }
+        return subprocess.Popen(
+            [*command, "--stack=torch2.12.0-cu133.toml", "--json", *arguments],
+            cwd=self.home / "work",
+            env=inherited | {"HOME": str(self.home), "TMPDIR": str(self.home)} | env,
+            umask=0o077,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            **self.identity,
+        )
+
+    def build(self, *arguments, **env):
+        process = self.start_build(*arguments, **env)
+        stdout, stderr = process.communicate()
+        return Result(process.returncode, stdout, stderr).build
+
+    def saved_steps(self):
+        return len(list(self.home.glob(".cache/cuwheels/v1/steps/*/*.zst")))
+
+
+@pytest.fixture(scope="module")
+def user(tiny):
+    # pytest's own folders are private, and /tmp may be too small for torch.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
+        yield User(Path(home), tiny)
+
+
+def test_another_user_folder_locale_and_job_count_give_the_same_bytes(user, first_build):
+    built = user.build("--jobs=1", TZ="Asia/Tokyo", LC_ALL="POSIX", SOURCE_DATE_EPOCH="1700000000")
+    assert (built["runner"], built["steps_cached"]) == ("sandbox", 0)
+    assert built["sha256"] == first_build.build["sha256"]
+
+
+def test_a_host_build_resumes_after_kill_9(user):
+    before = user.saved_steps() + 2  # the probe has two
+    with user.start_build("--runner=host", "--out=host") as process:
+        while user.saved_steps() <= before:
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.01)
+        process.kill()
+    saved = user.saved_steps() - before
+    assert not list(user.home.glob("work/host/*/*"))
+    resumed = user.build("--runner=host", "--out=host")
+    assert (resumed["runner"], resumed["steps_cached"]) == ("host", saved)
+    assert resumed["steps_run"] == 4 - saved

@@ -1,0 +1,136 @@
+import http.server
+import os
+
+import pytest
+from support import git, serving, tiny_index, tiny_repository
+
+from cuwheels.cache import Cache
+from cuwheels.errors import BuildFailed, FetchFailed
+from cuwheels.inputs import network, sdist
+from cuwheels.inputs.source import fetch_source, unpack_source
+from cuwheels.spec.catalog import Patch
+from cuwheels.spec.recipe import Pin
+
+HEADER = "third_party/common/constants.h"
+PATCH = f"""Why.
+
+--- a/{HEADER}
++++ b/{HEADER}
+@@ -1,3 +1,3 @@
+ #pragma once
+-#define FACTOR 2.0f
++#define FACTOR 3.0f
+ #define OFFSET 1.0f
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(sdist, "RETRY_PAUSES", (0, 0))
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    def run(pin, *patches):
+        archive = fetch_source("tiny-ext", Pin.model_validate(pin), Cache(tmp_path / "cache"))
+        unpack_source(archive, patches, tmp_path / "tree")
+        return tmp_path / "tree"
+
+    return run
+
+
+def stored_sources(tmp_path):
+    return list(Cache(tmp_path / "cache").folder("sources").iterdir())
+
+
+def test_git_brings_submodules_and_leaves_its_own_files_behind(tmp_path, checkout):
+    tree = checkout(tiny_repository(tmp_path))
+    assert "FACTOR" in (tree / HEADER).read_text()
+    assert not list(tree.rglob(".git"))
+
+
+def test_a_commit_needs_no_tag_and_may_be_behind_the_branch(tmp_path, checkout):
+    pin = tiny_repository(tmp_path)
+    git(pin["git"], "rm", "setup.py")
+    git(pin["git"], "commit", "-m", "Remove a file")
+    assert (checkout(pin | {"tag": None}) / "setup.py").exists()
+
+
+def test_a_tag_that_moved_is_an_error(tmp_path, checkout):
+    pin = tiny_repository(tmp_path)
+    git(pin["git"], "commit", "--allow-empty", "-m", "Move on")
+    git(pin["git"], "tag", "--force", "v1.0")
+    with pytest.raises(FetchFailed, match=f"but the recipe pins {pin['commit']}"):
+        checkout(pin)
+    assert not stored_sources(tmp_path)
+
+
+def test_the_users_git_mirror_applies_but_not_their_line_endings(tmp_path, checkout, monkeypatch):
+    pin = tiny_repository(tmp_path)
+    config = tmp_path / "gitconfig"
+    config.write_text(f'[url "{tmp_path}/"]\ninsteadOf = mirrored:/\n[core]\nautocrlf = true\n')
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(config))
+    assert b"\r" not in (checkout(pin | {"git": "mirrored:/tiny"}) / HEADER).read_bytes()
+
+
+def test_a_patch_applies(tmp_path, checkout):
+    tree = checkout(tiny_repository(tmp_path), Patch("three.patch", PATCH.encode()))
+    assert "FACTOR 3.0f" in (tree / HEADER).read_text()
+
+
+def test_a_patch_that_would_need_fuzz_fails_by_name(tmp_path, checkout):
+    fuzzy = Patch("three.patch", PATCH.replace("OFFSET 1.0f", "OFFSET 9.0f").encode())
+    with pytest.raises(BuildFailed, match=r"three\.patch does not apply"):
+        checkout(tiny_repository(tmp_path), fuzzy)
+
+
+def cutting_short(times):
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def copyfile(self, source, output):
+            nonlocal times
+            if self.path.endswith(".tar.gz") and times > 0:
+                times -= 1
+                output.write(source.read(100))
+            else:
+                super().copyfile(source, output)
+
+    return Handler
+
+
+def test_a_download_that_is_cut_short_is_retried(tmp_path, checkout, monkeypatch):
+    pin = tiny_index(tmp_path / "index")
+    with serving(tmp_path / "index", cutting_short(2)) as url:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", url)
+        assert (checkout(pin) / HEADER).exists()
+
+
+@pytest.mark.parametrize(
+    ("cuts", "change", "message"),
+    [
+        (3, {}, "Could not download"),
+        (0, {"sdist-sha256": "0" * 64}, "but the recipe pins 0000"),
+        (0, {"version": "2.0"}, "no sdist of tiny-ext 2.0"),
+    ],
+)
+def test_a_failed_download_stores_nothing(tmp_path, checkout, monkeypatch, cuts, change, message):
+    pin = tiny_index(tmp_path / "index")
+    with serving(tmp_path / "index", cutting_short(cuts)) as url:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", url)
+        with pytest.raises(FetchFailed, match=message):
+            checkout(pin | change)
+    assert not stored_sources(tmp_path)
+
+
+def test_pips_settings_reach_every_client(tmp_path, monkeypatch):
+    config = tmp_path / "pip.conf"
+    config.write_text("[global]\nindex-url = http://pip\ncert = /ca.pem\nproxy = http://proxy\n")
+    (tmp_path / "uv.toml").touch()
+    settings = {"PIP_CONFIG_FILE": str(config), "UV_CONFIG_FILE": str(tmp_path / "uv.toml")}
+    monkeypatch.setattr(os, "environ", settings)
+    network.share_settings()
+    assert network.package_index() == "http://pip"
+    assert settings["SSL_CERT_FILE"] == settings["GIT_SSL_CAINFO"] == "/ca.pem"
+    assert settings["https_proxy"] == "http://proxy"
+
+    (tmp_path / "uv.toml").write_text('[[index]]\nurl = "http://uv"\ndefault = true\n')
+    assert network.package_index() == "http://uv"
