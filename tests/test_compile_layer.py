@@ -10,8 +10,9 @@ import pytest
 from support import write_recipe
 
 from cuwheels.cache import Cache
-from cuwheels.compile.layer import Limits, compile_layer
+from cuwheels.compile.layer import compile_layer
 from cuwheels.inputs import pypi
+from cuwheels.machine import Limits
 
 SOURCE = """
 #include "value.h"

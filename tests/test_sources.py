@@ -6,7 +6,7 @@ from support import git, serving, tiny_index, tiny_repository
 
 from cuwheels.cache import Cache
 from cuwheels.errors import BuildFailed, FetchFailed
-from cuwheels.inputs import network, sdist
+from cuwheels.inputs import network
 from cuwheels.inputs.source import fetch_source, unpack_source
 from cuwheels.spec.catalog import Patch
 from cuwheels.spec.recipe import Pin
@@ -26,7 +26,7 @@ PATCH = f"""Why.
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(sdist, "RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(network, "RETRY_PAUSES", (0, 0))
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+SOURCE_DATE_EPOCH = 315532800  # 1980-01-01, the earliest date that a zip file can hold
+
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:

@@ -3,12 +3,19 @@
 import math
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+@dataclass(frozen=True)
+class Limits:
+    cores: int
+    memory: int
 
 
 def usable_cores(root: Path = CGROUP_ROOT, own: Path = OWN_CGROUPS) -> int:

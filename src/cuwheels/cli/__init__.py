@@ -16,6 +16,7 @@ app = App(
     help="Reproducible source builds of PyTorch and CUDA wheels.",
     default_parameter=Parameter(negative=()),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 # A command's module is imported only when it runs.
 for _name in ("plan", "build", "lock", "inspect", "verify", "reproduce"):

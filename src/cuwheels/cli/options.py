@@ -8,8 +8,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from cuwheels import machine
-from cuwheels.compile.layer import Limits
 from cuwheels.errors import BadInput
+from cuwheels.machine import Limits
 from cuwheels.plan import Plan, make_plan, requested_gpus
 from cuwheels.run.choose import RunnerName
 from cuwheels.spec.catalog import load_recipe, load_stack, recipe_names

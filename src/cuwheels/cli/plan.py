@@ -1,7 +1,7 @@
 from cuwheels.cli import options
 from cuwheels.cli.display import duration
 from cuwheels.cli.output import show, show_json, show_table
-from cuwheels.compile.layer import Limits
+from cuwheels.machine import Limits
 from cuwheels.plan import Plan
 from cuwheels.spec.catalog import DEFAULT_STACK
 

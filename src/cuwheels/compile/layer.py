@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from cuwheels.cache import Cache
@@ -18,15 +18,10 @@ from cuwheels.compile.server import StepServer
 from cuwheels.compile.step_cache import StepCache
 from cuwheels.files import file_digest, json_digest, write_script
 from cuwheels.inputs.toolchain import CUDA_TOOLS
+from cuwheels.machine import Limits
 from cuwheels.plan import Plan
 from cuwheels.run.runner import FIXED_ROOT
 from cuwheels.run.site import Site, site_packages
-
-
-@dataclass(frozen=True)
-class Limits:
-    cores: int
-    memory: int
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cuwheels.errors import FetchFailed
 from cuwheels.files import atomic_path
-from cuwheels.inputs import sdist
+from cuwheels.inputs import network
 
 # Personal settings that would change the files that are checked out.
 NEUTRAL_CHECKOUT = (
@@ -60,7 +60,7 @@ def _without_git_files(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 def _checked(clone: Path, url: str, *args: str, retry: bool = False) -> str:
     result = git(clone, *args)
-    for pause in sdist.RETRY_PAUSES if retry else ():
+    for pause in network.RETRY_PAUSES if retry else ():
         if result.returncode == 0:
             break
         time.sleep(pause)

@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+RETRY_PAUSES = (0.5, 2.0, 8.0)
 CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 

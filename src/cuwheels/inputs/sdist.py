@@ -9,14 +9,13 @@ import requests
 
 from cuwheels.errors import FetchFailed
 from cuwheels.files import atomic_path, file_digest
-from cuwheels.inputs.network import package_index
+from cuwheels.inputs import network
 
-RETRY_PAUSES = (0.5, 2.0, 8.0)
 TIMEOUT = 60
 
 
 def download_sdist(name: str, version: str, sha256: str, destination: Path) -> None:
-    for pause in (*RETRY_PAUSES, None):
+    for pause in (*network.RETRY_PAUSES, None):
         try:
             return _download(name, version, sha256, destination)
         except requests.RequestException as error:
@@ -31,7 +30,9 @@ def download_sdist(name: str, version: str, sha256: str, destination: Path) -> N
 
 
 def _download(name: str, version: str, sha256: str, destination: Path) -> None:
-    with pypi_simple.PyPISimple(package_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT) as index:
+    with pypi_simple.PyPISimple(
+        network.package_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT
+    ) as index:
         try:
             files = index.get_project_page(name, timeout=TIMEOUT).packages
         except pypi_simple.NoSuchProjectError:

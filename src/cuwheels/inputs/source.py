@@ -7,13 +7,11 @@ from pathlib import Path
 
 from cuwheels.cache import Cache
 from cuwheels.errors import BuildFailed, FetchFailed
-from cuwheels.files import file_digest, json_digest
+from cuwheels.files import SOURCE_DATE_EPOCH, file_digest, json_digest
 from cuwheels.inputs.git import export_commit, git
 from cuwheels.inputs.sdist import download_sdist
 from cuwheels.spec.catalog import Patch
 from cuwheels.spec.recipe import Pin
-
-SOURCE_DATE_EPOCH = 315532800  # 1980-01-01, the earliest date that a zip file can hold
 
 
 def fetch_source(name: str, pin: Pin, cache: Cache) -> Path:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuwheels.cache import Cache
-from cuwheels.compile.layer import Limits
 from cuwheels.diagnose.findings import errors_in
 from cuwheels.errors import CheckFailed
 from cuwheels.events import Events
@@ -15,6 +14,7 @@ from cuwheels.files import atomic_path, file_digest
 from cuwheels.finish.record import installed_torch, make_record
 from cuwheels.finish.wheel import finish_wheel
 from cuwheels.inputs.locking import Locker
+from cuwheels.machine import Limits
 from cuwheels.pipeline.compiling import compile_wheel
 from cuwheels.pipeline.prepare import build_site, start_runner
 from cuwheels.pipeline.report import Report, current_wheel, inputs_digest

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from cuwheels.cache import Cache
-from cuwheels.compile.layer import Limits, compile_layer
+from cuwheels.compile.layer import compile_layer
 from cuwheels.compile.server import StepServer
 from cuwheels.compile.tally import Tally
 from cuwheels.errors import BuildFailed
 from cuwheels.events import Events, Progress
+from cuwheels.machine import Limits
 from cuwheels.plan import Plan
 from cuwheels.run.site import Site
 

@@ -38,7 +38,8 @@ def inputs_digest(plan: Plan, locks: Locks) -> str:
     recipe_file = plan.recipe_file
     return json_digest(
         [
-            repr((plan.recipe, recipe_file.patches, recipe_file.gpu_check, plan.stack, locks)),
+            repr((plan.recipe, recipe_file.patches, recipe_file.gpu_check, plan.stack)),
+            [lock.model_dump() for lock in (locks.toolchain, locks.python, locks.recipe)],
             (plan.version, plan.python, plan.stack_file.name),
             [file_digest(path) for path in code],
         ]

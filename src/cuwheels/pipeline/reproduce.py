@@ -7,12 +7,12 @@ from pathlib import Path
 from cuwheels.binary.compare import differences
 from cuwheels.binary.wheel import open_wheel
 from cuwheels.cache import Cache
-from cuwheels.compile.layer import Limits
 from cuwheels.errors import BadInput
 from cuwheels.events import Events
 from cuwheels.files import file_digest
 from cuwheels.finish.record import make_record
 from cuwheels.inputs.locking import Locker
+from cuwheels.machine import Limits
 from cuwheels.pipeline.build import Options, build
 from cuwheels.pipeline.replan import plan_for, read_origin, stack_for
 from cuwheels.spec.catalog import RecipeFile

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cuwheels.diagnose.log import first_error
 from cuwheels.errors import BuildFailed
-from cuwheels.inputs.source import SOURCE_DATE_EPOCH
+from cuwheels.files import SOURCE_DATE_EPOCH
 from cuwheels.run.process import run_job
 from cuwheels.run.runner import Job, Mount, Runner
 

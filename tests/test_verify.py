@@ -1,0 +1,243 @@
+"""Each check of `verify`, against a wheel that is really broken in that way."""
+
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from support import SMOKE, repack, replace_in, write_recipe
+
+from cuwheels.binary.elf import read_binary
+from cuwheels.run.site import python_site, site_packages
+from cuwheels.spec.archs import Arch
+from cuwheels.verify.running import run_gpu_check
+from cuwheels.verify.subject import read_subject
+
+
+@pytest.fixture
+def with_library(wheel, site, tmp_path):
+    """The good wheel, plus one more library compiled from `source`."""
+
+    def build(source, *flags, suffix="cpp"):
+        (site.host("work") / f"extra.{suffix}").write_text(source)
+        torch = site_packages(site.seen("python"), "3.12") / "torch"
+        compiler = ["nvcc", "-Xcompiler=-fPIC"] if suffix == "cu" else ["g++", "-fPIC"]
+        paths = [f"-I{torch}/include", f"-L{torch}/lib", f"-L{site.seen('cuda')}/lib64"]
+        site.run("g++", *compiler, "-shared", *paths, f"extra.{suffix}", *flags, "-o", "extra.so")
+        return repack(wheel, tmp_path, lambda t: shutil.copy(site.host("work") / "extra.so", t))
+
+    return build
+
+
+def retagged(wheel, folder, old, new):
+    def change(tree):
+        replace_in(tree, "*.dist-info/WHEEL", old.encode(), new.encode())
+
+    return repack(wheel, folder, change, wheel.name.replace(old, new))
+
+
+def requiring(wheel, folder, requirement):
+    line = f"Requires-Dist: {requirement}".encode()
+    old = b"Requires-Dist: torch==2.12.0"
+    return repack(wheel, folder, lambda tree: replace_in(tree, "*/METADATA", old, line))
+
+
+def assert_fails(result, code, words):
+    assert (result.code, result.json["ok"], result.error_codes) == (1, False, {code}), result.stdout
+    assert words in result.stdout
+
+
+def test_a_good_wheel_passes_and_its_gpu_check_is_not_called_a_pass(tiny, wheel):
+    result = tiny.verify(wheel)
+    assert (result.code, result.json["ok"]) == (0, True)
+    assert [(f["code"], f["severity"]) for f in result.json["findings"]] == [
+        ("gpu-check", "unknown")
+    ]
+
+
+def test_without_a_recipe_targets_and_smoke_test_are_unknown(tiny, wheel):
+    findings = tiny.run("verify", wheel).json["findings"]
+    assert {f["code"] for f in findings if f["severity"] == "unknown"} == {
+        "no-kernel-image",
+        "smoke-test",
+        "gpu-check",
+    }
+
+
+def test_renamed(tiny, wheel, tmp_path):
+    renamed = shutil.copy(wheel, tmp_path / wheel.name.replace("torch2.12.0", "torch2.13.0"))
+    assert_fails(tiny.verify(renamed), "metadata", "but METADATA tiny-ext 1.0+torch2.12.0")
+
+
+def test_a_changed_an_added_and_a_missing_file(tiny, wheel, tmp_path):
+    with zipfile.ZipFile(wheel) as good, zipfile.ZipFile(tmp_path / wheel.name, "w") as bad:
+        for name in good.namelist():
+            if "_plain" not in name:
+                bad.writestr(name, good.read(name) + b"\n" * name.endswith(".py"))
+        bad.writestr("added.py", "")
+    result = tiny.verify(tmp_path / wheel.name)
+    assert_fails(result, "metadata", "__init__.py is not the file that RECORD describes")
+    assert "added.py is not in RECORD" in result.stdout
+    assert ".so is in RECORD but is missing" in result.stdout
+
+
+def test_a_target_missing(tiny, wheel, tmp_path):
+    stated = {"targets": {"tiny_ext/_C*": "8.0 9.0", "tiny_ext/_flash*": "8.0"}}
+    result = tiny.verify(wheel, recipe=write_recipe(tmp_path, tiny.pin, wheel=stated))
+    assert_fails(result, "no-kernel-image", "lacks sm_90")
+    assert "no binary that matches tiny_ext/_flash*" in result.stdout
+
+
+def test_a_surplus_target_unless_the_recipe_expects_it(tiny, with_library, tmp_path):
+    broken = with_library("__global__ void k() {}", "-arch=sm_80", suffix="cu")
+    assert_fails(tiny.verify(broken), "arch-list", "extra.so holds compute_80")
+    recipe = write_recipe(tmp_path, tiny.pin, wheel={"targets": {"extra.so": "8.0+PTX"}})
+    assert tiny.verify(broken, recipe=recipe).code == 0
+
+
+def test_a_real_wheel_built_against_another_torch(tiny, tmp_path):
+    pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:"]
+    platform = ["--python-version=3.12", "--platform=manylinux_2_28_x86_64"]
+    subprocess.run([*pip, *platform, "--dest", tmp_path, "torchvision==0.23.0"], check=True)
+    result = tiny.verify(next(tmp_path.glob("*.whl")))
+    assert {"torch-abi", "replaces-torch"} <= result.error_codes
+    assert "undefined symbol c10::" in result.stdout
+
+
+def test_the_old_string_abi(tiny, with_library):
+    source = (
+        "#include <c10/core/Device.h>\nint f(std::string &s) { return c10::Device(s).index(); }"
+    )
+    broken = with_library(source, "-D_GLIBCXX_USE_CXX11_ABI=0", "-lc10")
+    assert_fails(tiny.verify(broken), "cxx11-abi", "c10::Device::Device(std::string const&)")
+
+
+def test_a_function_of_the_toolkit_that_torchs_older_runtime_lacks(tiny, with_library, site):
+    def exports(folder):
+        with (folder / "libcudart.so.13").open("rb") as file:
+            return read_binary(file, "").exports.keys()
+
+    torchs = site_packages(site.host("python"), "3.12") / "nvidia/cu13/lib"
+    newer = min(exports(site.host("cuda") / "lib") - exports(torchs))
+    broken = with_library(f'extern "C" int {newer}(); int f() {{ return {newer}(); }}', "-lcudart")
+    assert_fails(tiny.verify(broken), "cuda-runtime", f"undefined symbol {newer}")
+
+
+def test_a_library_that_users_will_not_have(tiny, with_library):
+    broken = with_library("int f() { return 0; }", "-Wl,--no-as-needed", "-lzstd")
+    assert_fails(tiny.verify(broken), "unresolved", "needs libzstd.so.1")
+
+
+def test_a_symbol_that_nothing_defines(tiny, with_library):
+    broken = with_library("int forgotten(int); int f() { return forgotten(1); }")
+    assert_fails(tiny.verify(broken), "unresolved", "undefined symbol forgotten(int)")
+
+
+def test_the_drivers_symbols_resolve_without_a_driver(tiny, with_library, site):
+    (site.host("work") / "driver.c").write_text("int cuInit(int flags) { return 0; }")
+    site.run("gcc", "gcc", "-shared", "driver.c", "-Wl,-soname=libcuda.so.1", "-o", "libcuda.so")
+    good = with_library(
+        'extern "C" int cuInit(int); int f() { return cuInit(0); }', "-L.", "-lcuda"
+    )
+    assert tiny.verify(good).code == 0
+
+
+def test_too_new_a_libstdcxx(tiny, with_library):
+    broken = with_library("#include <iostream>\nvoid f() { std::cout << 1; }")
+    assert_fails(tiny.verify(broken), "libstdcxx", "GLIBCXX_3.4.32")
+
+
+def test_too_new_a_glibc(tiny, with_library, tmp_path):
+    uses_2_25 = with_library(
+        "#include <sys/random.h>\nlong f(void *b) { return getrandom(b, 1, 0); }"
+    )
+    result = tiny.verify(retagged(uses_2_25, tmp_path, "manylinux_2_28", "manylinux_2_24"))
+    assert_fails(result, "glibc", "needs GLIBC_2.25, which manylinux_2_24_x86_64 does not allow")
+
+
+@pytest.mark.parametrize(
+    ("tag", "words"),
+    [
+        ("cp310-abi3", "uses PyFrame_GetLasti, outside the stable ABI"),
+        ("py3-none", "never calls Python"),
+        ("cp313-cp313", "cannot be installed on Python 3.12"),
+    ],
+)
+def test_an_untrue_python_tag(tiny, with_library, tmp_path, tag, words):
+    source = 'extern "C" int PyFrame_GetLasti(void *); int f() { return PyFrame_GetLasti(0); }'
+    result = tiny.verify(retagged(with_library(source), tmp_path, "cp312-cp312", tag))
+    assert_fails(result, "python-tag", words)
+    assert "can only be imported by cp312" in result.stdout
+
+
+def test_paths_of_the_builders_machine(tiny, with_library):
+    source = 'const char *file = "/home/ann/.cache/cuwheels/v1/work/tiny-ext-host/src/a.cpp";'
+    result = tiny.verify(with_library(source, "-Wl,-rpath,/home/ann/lib"))
+    assert_fails(result, "path-leak", "looks for libraries in /home/ann/lib")
+    assert "holds a path of the builder's machine" in result.stdout
+
+
+def test_a_package_that_imports_without_its_ops(tiny, wheel, tmp_path):
+    broken = repack(wheel, tmp_path, lambda tree: (tree / "tiny_ext/__init__.py").write_text(""))
+    assert_fails(tiny.verify(broken), "smoke-test", "has no attribute 'device_name'")
+
+
+@pytest.mark.parametrize(
+    ("requirement", "code"),
+    [("triton==3.6.0", "replaces-torch"), ("torchvision==0.23.0", "version-conflict")],
+)
+def test_a_requirement_that_would_displace_torch(tiny, wheel, tmp_path, requirement, code):
+    assert_fails(tiny.verify(requiring(wheel, tmp_path, requirement)), code, requirement)
+
+
+def twin(tiny, wheel, folder, requirement, code):
+    """The same wheel as a second package, `twin`, that runs `code` on import; and its recipe."""
+
+    def change(tree):
+        replace_in(tree, "*/METADATA", b"Name: tiny-ext", b"Name: twin")
+        replace_in(tree, "*/METADATA", b"torch==2.12.0", requirement.encode())
+        for path in list(tree.iterdir()):
+            path.rename(tree / path.name.replace("tiny_ext", "twin"))
+        (tree / "twin/__init__.py").write_text(code)
+
+    recipe = write_recipe(folder, tiny.pin, name="twin", check={"smoke": "import twin"})
+    return repack(wheel, folder, change, wheel.name.replace("tiny_ext", "twin")), "--recipe", recipe
+
+
+def test_wheels_that_go_together(tiny, wheel, tmp_path):
+    assert tiny.verify(wheel, *twin(tiny, wheel, tmp_path, "tiny-ext==1.0", "")).code == 0
+
+
+def test_wheels_whose_requirements_conflict(tiny, wheel, tmp_path):
+    result = tiny.verify(wheel, *twin(tiny, wheel, tmp_path, "tiny-ext>=2", ""))
+    assert_fails(result, "version-conflict", "twin requires tiny-ext>=2")
+
+
+def test_wheels_that_work_only_apart(tiny, wheel, tmp_path):
+    jealous = "import sys; assert 'tiny_ext' not in sys.modules"
+    result = tiny.verify(wheel, *twin(tiny, wheel, tmp_path, "torch", jealous))
+    assert_fails(result, "version-conflict", "work alone, but not in one process")
+
+
+@pytest.mark.parametrize(
+    ("script", "gpus", "outcome"),
+    [
+        ("assert 1 == 2", [], [("gpu-check", "unknown")]),
+        ("assert 1 == 2", [Arch(9, 0)], [("gpu-check", "unknown")]),
+        ("raise SystemExit(77)", [Arch(8, 6)], [("gpu-check", "unknown")]),
+        ("assert 1 == 2", [Arch(8, 6)], [("gpu-check", "error")]),
+        (
+            "raise RuntimeError('no kernel image is available')",
+            [Arch(8, 6)],
+            [("no-kernel-image", "error")],
+        ),
+        ("pass", [Arch(8, 6)], []),
+    ],
+)
+def test_a_gpu_check_passes_only_by_running(tiny, wheel, site, tmp_path, script, gpus, outcome):
+    (tmp_path / "gpu.py").write_text(script)
+    plan = tiny.plan(write_recipe(tmp_path, tiny.pin, check={"smoke": SMOKE, "gpu": "gpu.py"}))
+    clean = python_site(site.runner, tmp_path / "work", site.host("python"), tmp_path / "log")
+    findings = run_gpu_check(read_subject(wheel, plan), clean, gpus)
+    assert [(finding.code, finding.severity) for finding in findings] == outcome
