@@ -91,7 +91,7 @@ def _explain(path: Path, model: type[BaseModel], problem: ErrorDetails) -> BadIn
         keys = list(fields)
         if name in fields:
             meaning = " ".join((fields[name].description or "").split())
-            table = _model_in(fields[name].annotation)
+            table = model_in(fields[name].annotation)
     if problem["type"] == "extra_forbidden":
         return BadInput(f"{path}: unknown key '{key}'.", suggest(names[-1], keys))
     if problem["type"] == "missing":
@@ -101,7 +101,7 @@ def _explain(path: Path, model: type[BaseModel], problem: ErrorDetails) -> BadIn
     return BadInput(f"{path}: bad value for '{key}': {reason}.", f"{action} {meaning}".strip())
 
 
-def _model_in(annotation: Any) -> type[BaseModel] | None:
+def model_in(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
-    return next(filter(None, map(_model_in, typing.get_args(annotation))), None)
+    return next(filter(None, map(model_in, typing.get_args(annotation))), None)
