@@ -62,3 +62,9 @@ def check_reuse(session):
 def compare_kernels(session):
     """Show that flash-attn's patches leave its machine code as it is."""
     run_python(session, "scripts/compare_kernels.py", *session.posargs)
+
+
+@nox.session(name="bench-inspect")
+def bench_inspect(session):
+    """Compare `cuwheels inspect` with unzip plus cuobjdump on the given wheels."""
+    run_python(session, "scripts/bench_inspect.py", *session.posargs)

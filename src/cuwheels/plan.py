@@ -59,7 +59,7 @@ class Plan:
     @property
     def nvcc_flags(self) -> tuple[str, ...]:
         """Added to every nvcc compile. The first keeps process ids out of the object."""
-        return ("--objdir-as-tempdir", "--compress-mode=size", *self.recipe.cuda.nvcc_flags)
+        return ("--objdir-as-tempdir", *self.recipe.cuda.nvcc_flags)
 
     @property
     def cpu_minutes(self) -> float | None:
