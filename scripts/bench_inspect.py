@@ -12,9 +12,8 @@ from pathlib import Path
 
 from cuwheels.cache import Cache
 from cuwheels.cli.display import Display
+from cuwheels.inputs.cuda_home import install_cuda
 from cuwheels.inputs.locking import Locker
-from cuwheels.inputs.toolchain import Installer
-from cuwheels.run.host import HostRunner
 from cuwheels.spec.catalog import DEFAULT_STACK, load_stack
 
 ENTRY = re.compile(r"Fatbin (elf|ptx) code:\n=+\narch = sm_(\w+)\ncode version = \[(\d+),(\d+)\]")
@@ -37,8 +36,10 @@ def theirs(wheel, cuobjdump, scratch):
         with path.open("rb") as file:
             if file.read(4) != b"\x7fELF":
                 continue
-        listing = subprocess.run([cuobjdump, path], capture_output=True, text=True).stdout
-        entries = sorted(ENTRY.findall(listing))
+        listing = subprocess.run([cuobjdump, path], capture_output=True, text=True)
+        if "fatal" in listing.stderr:
+            print(f"cuobjdump gave up; try another --stack: {listing.stderr.strip()}")
+        entries = sorted(ENTRY.findall(listing.stdout))
         cubins = {f"sm_{arch}" for kind, arch, *_ in entries if kind == "elf"}
         ptx = {f"compute_{arch}": f"{a}.{b}" for kind, arch, a, b in entries if kind == "ptx"}
         targets[str(path.relative_to(scratch))] = (cubins, ptx)
@@ -48,12 +49,13 @@ def theirs(wheel, cuobjdump, scratch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheels", nargs="+", type=Path)
-    wheels, cache = parser.parse_args().wheels, Cache.default()
+    parser.add_argument("--stack", default=DEFAULT_STACK, help="whose cuobjdump to ask")
+    arguments, cache = parser.parse_args(), Cache.default()
     with Display() as display:
-        toolchain = Locker(load_stack(DEFAULT_STACK), cache, display).toolchain()
-    cuobjdump = Installer(cache, HostRunner().seen_at).cuda(toolchain) / "bin/cuobjdump"
+        toolchain = Locker(load_stack(arguments.stack), cache, display).toolchain()
+    cuobjdump = install_cuda(toolchain, cache) / "bin/cuobjdump"
     disagreements = 0
-    for wheel in wheels:
+    for wheel in arguments.wheels:
         started = time.monotonic()
         found, memory = ours(wheel)
         middle = time.monotonic()

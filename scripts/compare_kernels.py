@@ -36,7 +36,8 @@ def main():
     parser.add_argument("--archs", default="8.0")
     arguments = parser.parse_args()
     plan = flash_plan(arguments.archs)
-    unpatched = replace(plan, recipe_file=replace(plan.recipe_file, patches=()))
+    no_patches = plan.recipe.build.model_copy(update={"patches": ()})
+    unpatched = replace(plan, recipe=plan.recipe.model_copy(update={"build": no_patches}))
     with Display() as display:
         with sample_site(plan, arguments.sources, display) as site:
             compile_sample(plan, site, display)

@@ -24,7 +24,7 @@ def sample_site(plan, sources, display):
     share_settings()
     cache = Cache.default()
     locks = Locker(plan.stack_file, cache, display).locks(plan.recipe_file, plan.python)
-    runner = start_runner("sandbox", locks.toolchain, cache, display)
+    runner = start_runner("auto", plan.stack_file, locks.toolchain, cache, display)
     with build_site(plan, locks, runner, cache, display) as site:
         setup = site.host("work") / "src/setup.py"
         source_line = r'"csrc/flash_attn/(?:src/)?(\w+\.(?:cu|cpp))",'

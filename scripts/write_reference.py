@@ -16,10 +16,15 @@ def rows(model, prefix=""):
         key, meaning = prefix + field.alias, " ".join((field.description or "").split())
         table = model_in(field.annotation)
         if meaning:
-            default = f"`{json.dumps(field.default)}`" if not field.is_required() else "required"
-            yield f"| `{key}` | {'' if field.default in (None, '', (), {}) else default} | {meaning} |"
-        if table:
+            yield f"| `{key}` | {default_of(field)} | {meaning} |"
+        if table and not prefix:  # an override's tables are those of the recipe
             yield from rows(table, f"{key}.")
+
+
+def default_of(field):
+    if field.is_required():
+        return "required"
+    return "" if field.default in (None, "", (), {}) else f"`{json.dumps(field.default)}`"
 
 
 def with_tables(page):

@@ -1,9 +1,11 @@
+import os
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
-from support import Quiet, copy_stack, cuwheels, private_cache, tiny_repository, write_recipe
+from support import Quiet, copy_stack, in_process, private_cache, tiny_repository, write_recipe
 
 from cuwheels.cache import Cache
 from cuwheels.inputs.locking import Locker
@@ -24,10 +26,14 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def environment():
+def environment(tmp_path_factory):
     share_settings()
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+        for name in ("TORCH_CUDA_ARCH_LIST", "VIRTUAL_ENV", "CONDA_PREFIX"):
+            patch.delenv(name, raising=False)
+        patch.setenv("CUWHEELS_RUNNER", "sandbox")
+        patch.setenv("CUWHEELS_ENGINE", "none")
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         # git refuses submodules at local paths unless the user allows them.
         patch.setenv("GIT_ALLOW_PROTOCOL", "file:http:https")
         yield
@@ -44,8 +50,8 @@ class Tiny:
     cache: Cache
 
     def run(self, *arguments, env=None):
-        env = {"CUWHEELS_CACHE": str(self.cache.root)} | (env or {})
-        return cuwheels(*arguments, "--stack", self.stack, "--json", env=env)
+        with mock.patch.dict(os.environ, {"CUWHEELS_CACHE": str(self.cache.root)} | (env or {})):
+            return in_process(*arguments, "--stack", self.stack, "--json")
 
     def build(self, out, *arguments, recipe=None, archs="8.0", env=None):
         recipe = recipe or self.recipe
@@ -87,6 +93,6 @@ def wheel(first_build):
 def site(tiny):
     """The real toolchain in the sandbox, with no compile layer in front of it."""
     locks = tiny.locks()
-    runner = start_runner("sandbox", locks.toolchain, tiny.cache, Quiet())
+    runner = start_runner("sandbox", tiny.plan().stack_file, locks.toolchain, tiny.cache, Quiet())
     with build_site(tiny.plan(), locks, runner, tiny.cache, Quiet()) as site:
         yield site

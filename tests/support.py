@@ -2,6 +2,7 @@
 
 import hashlib
 import http.server
+import io
 import json
 import os
 import shutil
@@ -9,12 +10,13 @@ import subprocess
 import sys
 import tarfile
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
 import tomli_w
 
+from cuwheels import cli
 from cuwheels.cache import Cache
 from cuwheels.finish.pack import pack
 from cuwheels.spec.catalog import DEFAULT_STACK, load_stack
@@ -78,6 +80,15 @@ def cuwheels(*arguments, env=None, **popen):
     )
     assert "Traceback" not in done.stderr, done.stderr
     return Result(done.returncode, done.stdout, done.stderr)
+
+
+def in_process(*arguments):
+    """Quicker than a new process, and it sees what a test has patched."""
+    with redirect_stdout(io.StringIO()) as stdout, redirect_stderr(io.StringIO()) as stderr:
+        try:
+            cli.main(list(map(str, arguments)))
+        except SystemExit as ended:
+            return Result(ended.code, stdout.getvalue(), stderr.getvalue())
 
 
 def git(folder, *arguments):

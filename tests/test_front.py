@@ -7,7 +7,9 @@ from cuwheels.compile.front.config import Config
 from cuwheels.compile.front.step import parse_step
 from cuwheels.compile.step_cache import step_key
 
-CONFIG = Config("", None, "", ["--compress-mode=size"], [], False, {"/env/python3.12": "/fixed"})
+CONFIG = Config(
+    "", None, "", ["--compress-mode=size"], True, [], False, {"/env/python3.12": "/fixed"}
+)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""An installed cuwheels, run without root from an empty cache, as on a rented pod."""
+"""An installed cuwheels, run without root from an empty cache, as on a pod or a cluster's node."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ class User:
         self.identity = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
         # Root's own Python may be out of an ordinary user's reach.
         prefix = home / "python"
-        conda.install(tiny.locks().python.conda["python"], prefix, prefix, tiny.cache)
+        conda.install(tiny.locks().base.interpreter, prefix, prefix, tiny.cache)
         install = [uv.find_uv_bin(), "pip", "install", "--quiet", "--compile-bytecode"]
         env = os.environ | {"UV_CACHE_DIR": str(tiny.cache.folder("uv"))}
         subprocess.run([*install, "-p", prefix / "bin/python", TESTS.parent], env=env, check=True)
@@ -35,13 +35,15 @@ class User:
         else:
             self.identity = {}
 
-    def start_build(self, *arguments, **env):
-        command = [self.home / "python/bin/cuwheels", "build", "tiny-ext.toml", "--archs=8.0"]
+    def start(self, verb, *arguments, **env):
+        command = [self.home / "python/bin/cuwheels", verb, "tiny-ext.toml", "--archs=8.0"]
+        if "--offline" in arguments:
+            command = ["unshare", "--map-current-user", "--net", *command]
         inherited = {
             k: v for k, v in os.environ.items() if not k.startswith(("XDG_", "CUWHEELS_CACHE"))
         }
         return subprocess.Popen(
-            [*command, "--stack=torch2.12.0-cu133.toml", "--json", *arguments],
+            [*command, "--stack=torch2.12.0-cu133.toml", *arguments],
             cwd=self.home / "work",
             env=inherited | {"HOME": str(self.home), "TMPDIR": str(self.home)} | env,
             umask=0o077,
@@ -52,7 +54,7 @@ class User:
         )
 
     def build(self, *arguments, **env):
-        process = self.start_build(*arguments, **env)
+        process = self.start("build", "--json", "--offline", *arguments, **env)
         stdout, stderr = process.communicate()
         return Result(process.returncode, stdout, stderr).build
 
@@ -64,7 +66,12 @@ class User:
 def user(tiny):
     # pytest's own folders are private, and /tmp may be too small for torch.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
-        yield User(Path(home), tiny)
+        user = User(Path(home), tiny)
+        # Every build below then runs with no network.
+        fetch = user.start("fetch")
+        complaint = fetch.communicate()[1]
+        assert fetch.returncode == 0, complaint
+        yield user
 
 
 def test_another_user_folder_locale_and_job_count_give_the_same_bytes(user, first_build):
@@ -75,7 +82,7 @@ def test_another_user_folder_locale_and_job_count_give_the_same_bytes(user, firs
 
 def test_a_host_build_resumes_after_kill_9(user):
     before = user.saved_steps() + 2  # the probe has two
-    with user.start_build("--runner=host", "--out=host") as process:
+    with user.start("build", "--runner=host", "--out=host", "--offline") as process:
         while user.saved_steps() <= before:
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.01)

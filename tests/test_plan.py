@@ -1,22 +1,17 @@
-import json
-
 import pytest
-from support import copy_stack
+from support import copy_stack, in_process
 
-from cuwheels import cli
 from cuwheels.plan import GpuRequest, make_plan
 from cuwheels.spec.archs import parse_archs
 from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack
 
 
 @pytest.fixture
-def plan(capsys):
+def plan():
     def run(*arguments, code=0):
-        with pytest.raises(SystemExit) as ended:
-            cli.main(["plan", *map(str, arguments), "--json"])
-        assert ended.value.code == code
-        printed = json.loads(capsys.readouterr().out)
-        return printed["error"]["message"] if code else printed["builds"][0]
+        result = in_process("plan", *arguments, "--json")
+        assert result.code == code
+        return result.json["error"]["message"] if code else result.build
 
     return run
 
@@ -56,7 +51,7 @@ def test_other_targets_lengthen_the_tag(plan, recipe, archs, version):
         ("flash-attn", "7.5 8.0", "for 7.5 (from --archs): it builds 8.0 9.0 10.0 12.0"),
         ("flash-attn", "9.0a", "no suffix"),
         ("xformers", "12.0f", "the suffixes a, +PTX"),
-        ("xformers", "7.0", "CUDA 13 removed"),
+        ("xformers", "7.0", "CUDA 13.3 removed everything below 7.5"),
     ],
 )
 def test_a_gpu_that_was_asked_for_is_never_dropped(plan, recipe, archs, reason):

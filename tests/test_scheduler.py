@@ -42,7 +42,7 @@ def serve(tmp_path, tmp_path_factory):
     (tmp_path / "ptxas").write_text(TOOL)
     (tmp_path / "ptxas").chmod(0o755)
     socket = tmp_path_factory.mktemp("s") / "s"
-    config = Config(str(socket), None, ".", [], [], False, {})
+    config = Config(str(socket), None, ".", [], True, [], False, {})
     (tmp_path / "config.json").write_text(json.dumps(asdict(config)))
 
     @contextmanager

@@ -45,7 +45,7 @@ def test_a_recipe_is_found_by_any_spelling_of_its_name():
     assert refusal.value.fix == "Did you mean 'flash-attn'?"
 
 
-@pytest.mark.parametrize("stack", stack_names())
+@pytest.mark.parametrize("stack", [s for s in stack_names() if not load_stack(s).stack.torch_index])
 def test_shipped_locks_are_complete_and_never_resolved_again(stack, tmp_path, monkeypatch):
     monkeypatch.delattr(conda, "solve")
     monkeypatch.delattr(pypi, "resolve")
@@ -55,7 +55,7 @@ def test_shipped_locks_are_complete_and_never_resolved_again(stack, tmp_path, mo
         for name in recipe_names():
             versions = {
                 p.name: p.version
-                for p in locker.locks(load_recipe(name), python).environment("build")
+                for p in locker.locks(load_recipe(name), python).environment("build").packages
             }
             assert versions["torch"] == stack_file.stack.torch
     assert not any("://" in path.read_text() for path in stack_file.lock_folder.iterdir())

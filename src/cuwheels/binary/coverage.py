@@ -6,7 +6,7 @@ from typing import Literal
 
 from cuwheels.binary.elf import Binary
 from cuwheels.spec.archs import Arch
-from cuwheels.spec.drivers import driver_for_ptx
+from cuwheels.spec.facts import driver_for_ptx
 
 Route = Literal["native", "compatible", "ptx", "none"]
 _BEST_FIRST: tuple[Route, ...] = ("native", "compatible", "ptx", "none")

@@ -8,7 +8,7 @@ from cuwheels.binary.wheel import open_wheel
 from cuwheels.cli.options import JsonOption
 from cuwheels.cli.output import show, show_json, show_table
 from cuwheels.spec.archs import Arch
-from cuwheels.spec.drivers import GPU_EXAMPLES
+from cuwheels.spec.facts import gpu_examples
 
 MOST_NAMED = 3
 
@@ -22,7 +22,7 @@ def inspect(wheel: Path, /, *, json: JsonOption = False) -> None:
         binaries = opened.binaries()
     with_code = [binary for binary in binaries if binary.has_device_code]
     built_for = {target.gpu for binary in with_code for target in (*binary.cubins, *binary.ptx)}
-    gpus = sorted(GPU_EXAMPLES.keys() | built_for) if with_code else []
+    gpus = sorted(gpu_examples().keys() | built_for) if with_code else []
     if json:
         show_json(
             {
@@ -38,7 +38,7 @@ def inspect(wheel: Path, /, *, json: JsonOption = False) -> None:
         show("No CUDA code.")
         return
     show()
-    rows = [(str(gpu), GPU_EXAMPLES.get(gpu, ""), _verdict(gpu, with_code)) for gpu in gpus]
+    rows = [(str(gpu), gpu_examples().get(gpu, ""), _verdict(gpu, with_code)) for gpu in gpus]
     show_table([("GPU", "Such as", "Served"), *rows], indent="")
 
 

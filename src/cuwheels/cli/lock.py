@@ -1,30 +1,90 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
 from cuwheels.cache import Cache
-from cuwheels.cli import options
 from cuwheels.cli.display import Display
 from cuwheels.cli.output import show
+from cuwheels.errors import BadInput
 from cuwheels.inputs.locking import Locker
 from cuwheels.inputs.network import share_settings
+from cuwheels.machine import gpu_capabilities
+from cuwheels.pipeline.image import lock_image
 from cuwheels.plan import check_python_version
-from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack, recipe_names
+from cuwheels.spec.archs import parse_archs
+from cuwheels.spec.catalog import (
+    DEFAULT_STACK,
+    StackFile,
+    load_recipe,
+    load_stack,
+    recipe_names,
+    stack_names,
+    user_folder,
+)
+from cuwheels.spec.facts import known_toolkit
+from cuwheels.spec.feasibility import check_stack
+from cuwheels.spec.new_stack import new_stack, stack_name
+from cuwheels.spec.stack import Stack
 
 
 def lock(
-    *recipes: str, stack: options.StackOption = DEFAULT_STACK, python: options.PythonOption = None
+    *recipes: str,
+    stack: Annotated[
+        str | None,
+        Parameter(help="The stack to lock. With --torch, the name or file of the new one."),
+    ] = None,
+    python: Annotated[
+        tuple[str, ...], Parameter(help="Python versions.", consume_multiple=True)
+    ] = (),
+    torch: Annotated[
+        tuple[str, ...],
+        Parameter(help="Make a new stack for this version, or these wheel files or URLs."),
+    ] = (),
+    cuda: Annotated[str | None, Parameter(help="The new stack's toolkit, such as 13.3.")] = None,
+    torch_index: Annotated[str | None, Parameter(help="Its index for torch, if not PyPI.")] = None,
+    archs: Annotated[str | None, Parameter(help="The GPUs that it serves.")] = None,
+    gcc: Annotated[str | None, Parameter(help="Its gcc version.")] = None,
 ) -> None:
-    """Pin a stack's toolchain and its recipes' requirements by hash.
+    """Pin a stack and its recipes' requirements by hash, or make a new stack.
 
     Only locks that are missing, or whose recipe or stack has changed, are written. To move to
     newer packages, delete the lock first. With no recipe named, all are locked.
 
-    Example: `cuwheels lock flash-attn --python 3.13`
+    Example: `cuwheels lock --torch 2.13.0 --cuda 13.3 --python 3.12 3.13`
     """
-    stack_file = load_stack(stack)
+    pythons = tuple(map(check_python_version, python))
+    if torch and cuda:
+        gpus = parse_archs(archs, gpu_capabilities) if archs else ()
+        stack_file = _place(new_stack(torch, cuda, pythons, torch_index, gpus, gcc), stack)
+    elif torch or cuda or torch_index or archs or gcc:
+        raise BadInput("A new stack needs both --torch and --cuda.", "See `cuwheels matrix`.")
+    else:
+        stack_file = load_stack(stack or DEFAULT_STACK)
+    pythons = pythons or stack_file.stack.pythons
+    check_stack(stack_file.stack, pythons, known_toolkit(stack_file.stack.cuda))
     recipe_files = [load_recipe(name) for name in recipes or recipe_names()]
-    pythons = [check_python_version(python)] if python else stack_file.stack.pythons
     share_settings()
     with Display() as display:
         locker = Locker(stack_file, Cache.default(), display, refresh_stale=True)
         for version in pythons:
             for recipe_file in recipe_files:
                 locker.locks(recipe_file, version)
-    show(str(stack_file.lock_folder))
+        lock_image(stack_file, display)
+    show(str(stack_file.path))
+
+
+def _place(stack: Stack, chosen: str | None) -> StackFile:
+    """Where a new stack goes. It never replaces another."""
+    name = chosen or stack_name(stack)
+    is_path = name.endswith(".toml")
+    path = Path(name).absolute() if is_path else user_folder("stacks") / f"{name}.toml"
+    if not (path.exists() or (not is_path and name in stack_names())):
+        return StackFile(path, stack)
+    existing = load_stack(name)
+    if existing.stack != stack:
+        raise BadInput(
+            f"{existing.path} is already a stack, with other settings.",
+            f"Use it with --stack {name} and no --torch, or name the new one with --stack.",
+        )
+    return existing

@@ -1,8 +1,6 @@
-"""Options that several commands share, and turning them into plans and limits."""
+"""Options that several commands share, and the limits that they set."""
 
-import os
 import re
-from collections.abc import Sequence
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -10,9 +8,7 @@ from cyclopts import Parameter
 from cuwheels import machine
 from cuwheels.errors import BadInput
 from cuwheels.machine import Limits
-from cuwheels.plan import Plan, make_plan, requested_gpus
-from cuwheels.run.choose import RunnerName
-from cuwheels.spec.catalog import load_recipe, load_stack, recipe_names
+from cuwheels.run.runner import RunnerName
 
 StackOption = Annotated[str, Parameter(help="A stack's name, or the path of its file.")]
 OwnStackOption = Annotated[
@@ -31,7 +27,14 @@ ArchsOption = Annotated[
 RecipesOption = Annotated[
     tuple[str, ...], Parameter(help="The file of a recipe that does not ship with cuwheels.")
 ]
-RunnerOption = Annotated[RunnerName, Parameter(help="auto takes the first that starts.")]
+RefOption = Annotated[
+    str | None,
+    Parameter(help="Another version, tag, branch, full commit, or ref such as pull/1262/head."),
+]
+OfflineOption = Annotated[bool, Parameter(help="Use only what `cuwheels fetch` has stored.")]
+RunnerOption = Annotated[
+    RunnerName, Parameter(help="auto takes the first that starts.", env_var="CUWHEELS_RUNNER")
+]
 JobsOption = Annotated[
     int | None, Parameter(help="Compilers to run at once. By default, one per usable core.")
 ]
@@ -43,17 +46,6 @@ JsonOption = Annotated[bool, Parameter(help="Print only JSON on standard output.
 
 # The rest is for cuwheels, the build system and the page cache.
 SHARE_OF_FREE_MEMORY = 0.9
-
-
-def make_plans(
-    recipes: Sequence[str], stack: str, python: str | None, archs: str | None
-) -> list[Plan]:
-    if not recipes:
-        raise BadInput("No recipe was named.", f"Choose from: {', '.join(recipe_names())}.")
-    stack_file = load_stack(stack)
-    from_environment = os.environ.get("TORCH_CUDA_ARCH_LIST")
-    request = requested_gpus(stack_file.stack, archs, from_environment, machine.gpu_capabilities)
-    return [make_plan(load_recipe(name), stack_file, request, python) for name in recipes]
 
 
 def make_limits(jobs: int | None = None, memory: str | None = None) -> Limits:

@@ -1,23 +1,20 @@
+from cuwheels.cache import Cache
 from cuwheels.cli import options
 from cuwheels.cli.display import duration
 from cuwheels.cli.output import show, show_json, show_table
+from cuwheels.cli.planning import DEFAULTS, What
+from cuwheels.inputs.network import share_settings
 from cuwheels.machine import Limits
 from cuwheels.plan import Plan
-from cuwheels.spec.catalog import DEFAULT_STACK
 
 
-def plan(
-    *recipes: str,
-    stack: options.StackOption = DEFAULT_STACK,
-    python: options.PythonOption = None,
-    archs: options.ArchsOption = None,
-    json: options.JsonOption = False,
-) -> None:
+def plan(*recipes: str, what: What = DEFAULTS, json: options.JsonOption = False) -> None:
     """Show what would be built, with time and memory estimates.
 
     Example: `cuwheels plan flash-attn --archs "8.6 9.0"`
     """
-    plans, limits = options.make_plans(recipes, stack, python, archs), options.make_limits()
+    share_settings()
+    plans, limits = what.plans(recipes, what.environment(), Cache.default()), options.make_limits()
     if json:
         show_json({"builds": [describe(each) | _estimates(each, limits) for each in plans]})
         return
@@ -33,6 +30,8 @@ def plan(
         )
         if each.cpu_minutes:
             show(f"  Time with an empty cache: about {duration(each.cpu_minutes * 60 / at_once)}")
+        for note in each.notes:
+            show(f"  {note}")
 
 
 def describe(plan: Plan) -> dict[str, object]:
@@ -43,6 +42,7 @@ def describe(plan: Plan) -> dict[str, object]:
         "python": plan.python,
         "targets": [target.sm for target in plan.targets],
         "ptx": [target.compute for target in plan.targets if target.ptx],
+        "notes": plan.notes,
         "gpus_from": plan.gpu_origin,
         "gpus": {str(gpu): target and target.sm for gpu, target in plan.served_by.items()},
     }

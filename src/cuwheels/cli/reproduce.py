@@ -15,6 +15,8 @@ def reproduce(
     *,
     stack: options.OwnStackOption = None,
     recipe: options.RecipesOption = (),
+    ref: options.RefOption = None,
+    runner: options.RunnerOption = "auto",
     jobs: options.JobsOption = None,
     memory: options.MemoryOption = None,
     json: options.JsonOption = False,
@@ -26,7 +28,9 @@ def reproduce(
     recipes, limits = [load_recipe(name) for name in recipe], options.make_limits(jobs, memory)
     share_settings()
     with Display() as display:
-        differences = pipeline.reproduce(wheel, stack, recipes, limits, Cache.default(), display)
+        differences = pipeline.reproduce(
+            wheel, stack, recipes, ref, runner, limits, Cache.default(), display
+        )
     if json:
         show_json({"ok": not differences, "differences": differences})
     else:

@@ -18,6 +18,7 @@ def verify(
     python: options.PythonOption = None,
     recipe: options.RecipesOption = (),
     runner: options.RunnerOption = "auto",
+    offline: options.OfflineOption = False,
     json: options.JsonOption = False,
 ) -> int:
     """Check that wheels will load and run on a stack, each alone and all together.
@@ -30,7 +31,7 @@ def verify(
     share_settings()
     with Display() as display:
         findings = verifying.verify(
-            wheels, stack, python, recipes, runner, Cache.default(), display
+            wheels, stack, python, recipes, runner, Cache.default(offline), display
         )
     errors = errors_in(findings)
     if json:

@@ -17,7 +17,7 @@ from cuwheels.compile.scheduler import Scheduler
 from cuwheels.compile.server import StepServer
 from cuwheels.compile.step_cache import StepCache
 from cuwheels.files import file_digest, json_digest, write_script
-from cuwheels.inputs.toolchain import CUDA_TOOLS
+from cuwheels.inputs.cuda_home import CUDA_TOOLS
 from cuwheels.machine import Limits
 from cuwheels.plan import Plan
 from cuwheels.run.runner import FIXED_ROOT
@@ -49,6 +49,7 @@ def compile_layer(
             libdevice_folder=str(site.seen("cuda") / "nvvm/libdevice"),
             nvcc_flags=list(plan.nvcc_flags),
             line_info=plan.recipe.cuda.line_info,
+            seeded=plan.stack.nvcc_has_seed,
             host_flags=_path_maps(site),
             fixed_folders=_link_fixed_folders(site, plan.python),
         )

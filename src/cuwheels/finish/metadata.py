@@ -21,7 +21,8 @@ def with_torch(requirements: list[str], torch: str, torch_abi: str) -> list[str]
     """Replace upstream's torch requirement by the one that the binaries need."""
     if torch_abi == "none":
         return requirements
-    needed = f"torch{'==' if torch_abi == 'exact' else '>='}{torch}"
+    # The local tag keeps PyPI's build, which may be for another CUDA, from standing in.
+    needed = f"torch=={torch}" if torch_abi == "exact" else f"torch>={torch.partition('+')[0]}"
     return [needed, *(text for text in requirements if not _is_always_torch(Requirement(text)))]
 
 

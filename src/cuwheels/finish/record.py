@@ -17,6 +17,9 @@ from cuwheels.spec.stack import PLATFORM
 
 
 def make_record(plan: Plan, locks: Locks, torch: TorchBuild) -> Record:
+    tools = {
+        group: used for group, used in sorted(locks.toolchain.conda.items()) if group != "sandbox"
+    }
     return Record(
         recipe=plan.name,
         version=plan.version,
@@ -25,14 +28,14 @@ def make_record(plan: Plan, locks: Locks, torch: TorchBuild) -> Record:
         python=plan.python,
         cuda=plan.stack.cuda,
         torch=torch,
-        source=_source(plan.pin),
-        patches={p.name: hashlib.sha256(p.content).hexdigest() for p in plan.recipe_file.patches},
+        source=_source(plan.pin, plan.source.label),
+        patches={p.name: hashlib.sha256(p.content).hexdigest() for p in plan.patches},
         targets=tuple(map(str, plan.targets)),
         env=plan.build_env,
         nvcc_flags=plan.nvcc_flags,
         line_info=plan.recipe.cuda.line_info,
-        conda={"tools": locks.toolchain.conda["tools"], "python": locks.python.conda["python"]},
-        pypi={"cuda": locks.toolchain.pypi["cuda"], "build": locks.environment("build")},
+        conda={**tools, "python": locks.base.interpreter},
+        pypi={**locks.toolchain.pypi, "build": locks.environment("build").packages},
     )
 
 
@@ -57,10 +60,10 @@ def installed_torch(site_packages: Path) -> TorchBuild:
     )
 
 
-def _source(pin: Pin) -> Source:
+def _source(pin: Pin, label: str) -> Source:
     if pin.sdist_sha256:
-        return Source(version=pin.version, sdist_sha256=pin.sdist_sha256)
+        return Source(version=pin.version, sdist_sha256=pin.sdist_sha256, label=label)
     # A local path or a login belongs to the builder, and stays out of the wheel.
     url = urlsplit(pin.git or "")
     public = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl() if url.netloc else None
-    return Source(version=pin.version, git=public, commit=pin.commit)
+    return Source(version=pin.version, git=public, commit=pin.commit, label=label)

@@ -36,7 +36,8 @@ def finish_wheel(raw: Path, plan: Plan, record: Record, site: Site) -> Path:
             _drop_build_paths(binary, _renamed(binary.path, wheel, stem), site)
 
     dist_info = tree / f"{stem}.dist-info"
-    requirements = with_torch(requirements, plan.stack.torch, plan.recipe.wheel.torch_abi)
+    torch = next(package.version for package in record.pypi["build"] if package.name == "torch")
+    requirements = with_torch(requirements, torch, plan.recipe.wheel.torch_abi)
     _edit(dist_info / "METADATA", {"Version": [plan.version], "Requires-Dist": requirements})
     platform = plan.stack.platform_tag
     python_tags = sorted({(tag.interpreter, tag.abi) for tag in tags})

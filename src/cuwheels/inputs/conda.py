@@ -43,6 +43,12 @@ def solve(specs: Iterable[str], glibc: str, cache: Cache) -> tuple[CondaPackage,
 
 def install(packages: Iterable[CondaPackage], prefix: Path, seen_at: Path, cache: Cache) -> None:
     """Fill `prefix` so that it works when it is mounted at `seen_at`."""
+    packages = list(packages)
+    for package in packages:
+        if not (
+            cache.folder("conda") / f"{package.name}-{package.version}-{package.build}"
+        ).exists():
+            cache.require_network(f"The package {package.name}")
     try:
         asyncio.run(
             rattler.install(

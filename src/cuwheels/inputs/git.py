@@ -1,13 +1,16 @@
 """Exporting one commit with its submodules, through the user's own git and its settings."""
 
 import os
+import re
 import subprocess
 import tarfile
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from cuwheels.errors import FetchFailed
+from cuwheels.errors import BadInput, FetchFailed
 from cuwheels.files import atomic_path
 from cuwheels.inputs import network
 
@@ -36,22 +39,51 @@ def git(folder: Path, *args: str, stdin: bytes = b"") -> subprocess.CompletedPro
 
 
 def export_commit(url: str, commit: str, tag: str | None, destination: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
-        clone = Path(scratch)
-        _checked(clone, url, "init", "--quiet")
-        _checked(clone, url, "remote", "add", "origin", url)
-        wanted = f"refs/tags/{tag}" if tag else commit
-        _checked(clone, url, "fetch", "--depth=1", "origin", wanted, retry=True)
-        found = _checked(clone, url, "rev-parse", "FETCH_HEAD^{commit}")
+    with _empty_clone(url, destination.parent) as clone:
+        found = _fetch(clone, url, f"refs/tags/{tag}" if tag else commit)
         if found != commit:
             raise FetchFailed(
                 f"Tag {tag} of {url} points at {found}, but the recipe pins {commit}.",
                 "Find out why the tag moved, then correct the recipe's tag or commit.",
             )
-        _checked(clone, url, "checkout", "--quiet", commit)
-        _checked(clone, url, "submodule", "update", "--init", "--recursive", retry=True)
-        with atomic_path(destination) as partial, tarfile.open(partial, "w") as archive:
-            archive.add(clone, "source", filter=_without_git_files)
+        _archive(clone, url, commit, destination)
+
+
+def export_ref(url: str, ref: str, destination: Path) -> str:
+    """Export a tag, branch, full commit or ref such as pull/1262/head; return its commit."""
+    with _empty_clone(url, destination.parent) as clone:
+        if not re.fullmatch("[0-9a-f]{40}", ref):
+            names = [f"refs/{kind}{ref}" for kind in ("", "tags/", "tags/v", "heads/")] + [ref]
+            listed = _checked(clone, url, "ls-remote", "origin", *names, retry=True).split()
+            if not (known := [name for name in names if name in listed[1::2]]):
+                raise BadInput(
+                    f"{url} has no ref '{ref}'.",
+                    "Give a version, tag or branch, a full 40-digit commit, or pull/NUMBER/head.",
+                )
+            ref = known[0]
+        commit = _fetch(clone, url, ref)
+        _archive(clone, url, commit, destination)
+    return commit
+
+
+@contextmanager
+def _empty_clone(url: str, parent: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=parent) as scratch:
+        _checked(Path(scratch), url, "init", "--quiet")
+        _checked(Path(scratch), url, "remote", "add", "origin", url)
+        yield Path(scratch)
+
+
+def _fetch(clone: Path, url: str, wanted: str) -> str:
+    _checked(clone, url, "fetch", "--depth=1", "origin", wanted, retry=True)
+    return _checked(clone, url, "rev-parse", "FETCH_HEAD^{commit}")
+
+
+def _archive(clone: Path, url: str, commit: str, destination: Path) -> None:
+    _checked(clone, url, "checkout", "--quiet", commit)
+    _checked(clone, url, "submodule", "update", "--init", "--recursive", retry=True)
+    with atomic_path(destination) as partial, tarfile.open(partial, "w") as archive:
+        archive.add(clone, "source", filter=_without_git_files)
 
 
 def _without_git_files(member: tarfile.TarInfo) -> tarfile.TarInfo | None:

@@ -10,11 +10,14 @@ from packaging.utils import canonicalize_name
 from cuwheels.cache import Cache
 from cuwheels.errors import BadInput
 from cuwheels.events import Events
+from cuwheels.files import write_atomically
 from cuwheels.inputs import conda, pypi
 from cuwheels.spec.catalog import RecipeFile, StackFile
 from cuwheels.spec.document import load_toml
-from cuwheels.spec.lock import Lock, Locks, PypiPackage
-from cuwheels.spec.stack import PLATFORM
+from cuwheels.spec.feasibility import check_cuda_major
+from cuwheels.spec.lock import Lock, LockedEnvironment, Locks, PypiPackage
+from cuwheels.spec.new_stack import as_toml
+from cuwheels.spec.stack import PLATFORM, Stack
 
 Request = dict[str, tuple[str, ...]]
 
@@ -23,6 +26,10 @@ SHELL_TOOLS = ("bash", "coreutils", "findutils", "grep", "make", "sed")
 # torch's CUDA headers include those of cuBLAS, cuSPARSE and cuSOLVER.
 CUDA_COMPONENTS = (
     "cccl,crt,cublas,cudart,cuobjdump,curand,cusolver,cusparse,nvcc,nvdisasm,nvjitlink,nvrtc,nvvm"
+)
+CUDA_12_PACKAGES = (
+    *("cuda-nvcc-impl", "cuda-cuobjdump", "cuda-nvdisasm", "cuda-nvrtc-dev"),
+    *("libcublas-dev", "libcurand-dev", "libcusolver-dev", "libcusparse-dev"),
 )
 
 
@@ -37,8 +44,8 @@ class Locker:
     """Resolve again a lock whose recipe or stack has changed, in place of refusing it."""
 
     def locks(self, recipe_file: RecipeFile, python: str) -> Locks:
-        python_lock = self.python(python)
-        return Locks(self.toolchain(), python_lock, self._recipe(recipe_file, python, python_lock))
+        base = self.python(python)
+        return Locks(self.toolchain(), base, self._recipe(recipe_file, base))
 
     def toolchain(self) -> Lock:
         stack = self.stack_file.stack
@@ -52,24 +59,26 @@ class Locker:
                 *SHELL_TOOLS,
             ),
             "sandbox": ("bubblewrap",),
-            "cuda": (f"cuda-toolkit[{CUDA_COMPONENTS}]=={stack.cuda}",),
+            "cuda": _cuda_request(stack),
         }
 
         def resolve() -> Lock:
+            from_pypi = ["cuda"] if stack.cuda_release >= (13, 0) else []
             return Lock(
                 platform=PLATFORM,
                 request=request,
                 conda={
-                    group: conda.solve(request[group], stack.glibc, self.cache)
-                    for group in ("tools", "sandbox")
+                    group: conda.solve(specs, stack.glibc, self.cache)
+                    for group, specs in request.items()
+                    if group not in from_pypi
                 },
-                pypi={"cuda": pypi.resolve(request["cuda"], stack.pythons[0], self.cache)},
+                pypi={g: pypi.resolve(request[g], stack.pythons[0], self.cache) for g in from_pypi},
             )
 
         return self._read_or_create("toolchain", request, resolve)
 
-    def python(self, python: str) -> Lock:
-        stack = self.stack_file.stack
+    def python(self, python: str) -> LockedEnvironment:
+        stack, source = self.stack_file.stack, self.stack_file.torch_source(python)
         abi = f"cp{python.replace('.', '')}"
         request: Request = {
             "python": (f"python {python}.*", f"python_abi {python}.* *_{abi}"),
@@ -77,39 +86,41 @@ class Locker:
         }
 
         def resolve() -> Lock:
+            torch = pypi.resolve(request["torch"], python, self.cache, torch=source)
+            if cuda := _cuda_of(torch):
+                check_cuda_major(stack, cuda)
             return Lock(
                 platform=PLATFORM,
                 request=request,
-                pypi={"torch": pypi.resolve(request["torch"], python, self.cache)},
+                pypi={"torch": torch},
                 conda={"python": conda.solve(request["python"], stack.glibc, self.cache)},
             )
 
-        return self._read_or_create(f"python{python}", request, resolve)
+        lock = self._read_or_create(f"python{python}", request, resolve)
+        return LockedEnvironment(python, lock.conda["python"], lock.pypi["torch"], source)
 
-    def _recipe(self, recipe_file: RecipeFile, python: str, python_lock: Lock) -> Lock:
-        recipe = recipe_file.recipe
-        torch = python_lock.request["torch"]
+    def _recipe(self, recipe_file: RecipeFile, base: LockedEnvironment) -> Lock:
+        recipe, torch = recipe_file.recipe, f"torch=={base.torch}"
         request: Request = {
-            "build": (*torch, "build", *recipe.build.requires),
-            "check": (*torch, *recipe.check.requires),
+            "build": (torch, "build", *recipe.build.requires),
+            "check": (torch, *recipe.check.requires),
         }
 
         def resolve() -> Lock:
-            base = python_lock.pypi["torch"]
-            added = {group: self._beyond(base, asked, python) for group, asked in request.items()}
+            added = {group: self._beyond(base, asked) for group, asked in request.items()}
             return Lock(platform=PLATFORM, request=request, pypi=added)
 
-        return self._read_or_create(f"python{python}-{recipe_file.name}", request, resolve)
+        return self._read_or_create(f"python{base.python}-{recipe_file.name}", request, resolve)
 
     def _beyond(
-        self, base: tuple[PypiPackage, ...], requirements: tuple[str, ...], python: str
+        self, base: LockedEnvironment, requirements: tuple[str, ...]
     ) -> tuple[PypiPackage, ...]:
         """What `requirements` add to `base`. Only a package that they bound may be replaced."""
         parsed = map(Requirement, requirements)
         bounded = {canonicalize_name(r.name) for r in parsed if r.specifier}
-        keep = [package for package in base if package.name not in bounded]
-        resolved = pypi.resolve(requirements, python, self.cache, keep)
-        present = {(package.name, package.version) for package in base}
+        keep = [package for package in base.packages if package.name not in bounded - {"torch"}]
+        resolved = pypi.resolve(requirements, base.python, self.cache, keep, base.torch_source)
+        present = {(package.name, package.version) for package in base.packages}
         return tuple(p for p in resolved if (p.name, p.version) not in present)
 
     def _read_or_create(self, name: str, request: Request, resolve: Callable[[], Lock]) -> Lock:
@@ -123,10 +134,26 @@ class Locker:
                     f"{path} was locked before the recipe or stack changed.",
                     "Run `cuwheels lock` with the same recipe, --stack and --python.",
                 )
+        self.cache.require_network(f"The lock {path}")
         self.events.note(f"Locking {name} for {self.stack_file.name}: {path}")
         lock = resolve()
         _save(lock, path)
+        if not self.stack_file.path.exists():  # a new stack, now known to resolve
+            write_atomically(self.stack_file.path, as_toml(self.stack_file.stack).encode())
+            self.events.note(f"Wrote the stack {self.stack_file.path}")
         return lock
+
+
+def _cuda_request(stack: Stack) -> tuple[str, ...]:
+    if stack.cuda_release < (13, 0):
+        return (f"cuda-version {stack.cuda}.*", *CUDA_12_PACKAGES)
+    any_update = ".*" if stack.cuda.count(".") == 1 else ""
+    return (f"cuda-toolkit[{CUDA_COMPONENTS}]=={stack.cuda}{any_update}",)
+
+
+def _cuda_of(torch: tuple[PypiPackage, ...]) -> str | None:
+    """The version of the CUDA runtime that torch brings."""
+    return next((p.version for p in torch if p.name.startswith("nvidia-cuda-runtime")), None)
 
 
 def _save(lock: Lock, path: Path) -> None:

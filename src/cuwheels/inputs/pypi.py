@@ -1,5 +1,6 @@
 """Resolving and installing PyPI wheels through uv."""
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -7,86 +8,133 @@ import tempfile
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
+import requests
 import uv
+from packaging.requirements import Requirement
 
 from cuwheels.cache import Cache
 from cuwheels.errors import FetchFailed, Unresolvable
+from cuwheels.files import file_digest
 from cuwheels.inputs.network import package_index
+from cuwheels.spec.catalog import TorchSource
 from cuwheels.spec.lock import PypiPackage
 
 # Wheels are chosen for this platform, not for the machine's, so every machine gets the same.
 PLATFORM = ("--python-platform", "x86_64-manylinux_2_28", "--only-binary", ":all:")
+FROM_PYPI = TorchSource()
 
 
 def resolve(
-    requirements: Iterable[str], python: str, cache: Cache, keep: Iterable[PypiPackage] = ()
+    requirements: Iterable[str],
+    python: str,
+    cache: Cache,
+    keep: Iterable[PypiPackage] = (),
+    torch: TorchSource = FROM_PYPI,
 ) -> tuple[PypiPackage, ...]:
     """Resolve `requirements`, holding the packages in `keep` at their versions."""
+    pins = [f"{package.name}=={package.version}\n" for package in keep]
+    lines = [_located(text, Requirement(text).name, torch) for text in requirements]
     with tempfile.NamedTemporaryFile("w", suffix=".txt", dir=cache.folder("tmp")) as constraints:
-        constraints.write("".join(f"{package.name}=={package.version}\n" for package in keep))
+        constraints.writelines(pins)
         constraints.flush()
-        pylock = _uv(
-            ["compile", "-", "--format", "pylock.toml", "--constraint", constraints.name],
-            ["--python", sys.executable, "--python-version", python],
-            "\n".join(requirements),
-            cache,
-        )
+        command = ["compile", "-", "--format", "pylock.toml", "--constraint", constraints.name]
+        command += ["--python", sys.executable, "--python-version", python, *PLATFORM]
+        pylock = _uv([*command, *_indexes(torch, pinned=bool(pins))], cache, "\n".join(lines))
     return tuple(
         PypiPackage(
             name=package["name"],
             version=package["version"],
-            sha256=tuple(sorted({wheel["hashes"]["sha256"] for wheel in package["wheels"]})),
+            sha256=tuple(sorted(set(map(_hash, package.get("wheels") or [package["archive"]])))),
         )
         for package in tomllib.loads(pylock).get("packages", [])
     )
 
 
 def install(
-    packages: Iterable[PypiPackage], python: Path, cache: Cache, target: Path | None = None
+    packages: Iterable[PypiPackage],
+    python: Path,
+    cache: Cache,
+    target: Path | None = None,
+    torch: TorchSource = FROM_PYPI,
 ) -> None:
     """Install exactly `packages` into the environment of `python`, or else into `target`."""
     lines = [
-        f"{package.name}=={package.version} "
-        + " ".join(f"--hash=sha256:{digest}" for digest in package.sha256)
+        _located(f"{package.name}=={package.version}", package.name, torch)
+        + "".join(f" --hash=sha256:{digest}" for digest in package.sha256)
         for package in packages
     ]
-    _uv(
-        ["install", "--requirement", "-", "--require-hashes", "--no-deps"],
-        ["--python", str(python), *(["--target", str(target)] if target else [])],
-        "\n".join(lines),
-        cache,
-    )
+    command = ["install", "--requirement", "-", "--require-hashes", "--no-deps", *PLATFORM]
+    command += ["--python", str(python), *(["--target", str(target)] if target else [])]
+    _uv([*command, *_indexes(torch, pinned=True)], cache, "\n".join(lines))
 
 
 def install_files(wheels: Iterable[Path], python: Path, target: Path, cache: Cache) -> None:
     """Install wheel files, without their dependencies and without keeping a copy."""
-    command = ["install", "--no-deps", "--no-cache", "--offline", *map(str, wheels)]
-    _uv(command, ["--python", str(python), "--target", str(target)], "", cache, platform=())
+    command = ["install", "--no-deps", "--no-cache", *map(str, wheels)]
+    _uv([*command, "--python", str(python), "--target", str(target)], cache)
 
 
-def _uv(
-    command: list[str],
-    interpreter: list[str],
-    requirements: str,
-    cache: Cache,
-    platform: tuple[str, ...] = PLATFORM,
-) -> str:
+def install_for_user(wheel: Path, name: str, python: Path, keep: list[str], cache: Cache) -> None:
+    """Install a wheel and what it lacks into a user's environment, holding the pins in `keep`."""
+    command = ["install", str(wheel), "--reinstall-package", name, "--constraint", "-"]
+    # Copies, so that the environment does not depend on our cache.
+    _uv([*command, "--python", str(python), "--link-mode", "copy"], cache, "\n".join(keep))
+
+
+def _located(requirement: str, name: str, torch: TorchSource) -> str:
+    return f"torch @ {torch.wheel}" if name == "torch" and torch.wheel else requirement
+
+
+def _indexes(torch: TorchSource, pinned: bool) -> list[str]:
+    """torch and its dependencies come from torch's index alone where it has them.
+
+    Once they are pinned, other packages must be free to come from PyPI: that index also holds a
+    few stale versions of common ones.
+    """
+    strategy = "unsafe-best-match" if pinned else "first-index"
+    return ["--index", torch.index, "--index-strategy", strategy] if torch.index else []
+
+
+def _hash(file: dict[str, Any]) -> str:
+    """Not every index lists hashes."""
+    if listed := file.get("hashes", {}).get("sha256"):
+        return str(listed)
+    url = urlsplit(file.get("url", ""))
+    if url.scheme not in ("http", "https"):
+        return file_digest(Path(file.get("path") or unquote(url.path)))
+    digest = hashlib.sha256()
+    try:
+        with requests.get(file["url"], stream=True, timeout=60) as response:
+            response.raise_for_status()
+            for block in response.iter_content(2**20):
+                digest.update(block)
+    except requests.RequestException as error:
+        message = f"Could not download {Path(url.path).name} to hash it: {type(error).__name__}."
+        raise FetchFailed(message, "Check the network, and run again.") from None
+    return digest.hexdigest()
+
+
+def _uv(command: list[str], cache: Cache, requirements: str = "") -> str:
     env = dict(os.environ, UV_CACHE_DIR=str(cache.folder("uv")), UV_LINK_MODE="hardlink")
     if index := package_index():
         env["UV_DEFAULT_INDEX"] = index
     result = subprocess.run(
-        [uv.find_uv_bin(), "pip", *command, *interpreter, *platform, "--color", "never"],
+        [uv.find_uv_bin(), "pip", *command, "--color", "never", *["--offline"] * cache.offline],
         input=requirements,
         env=env,
         cwd=cache.folder("tmp"),  # away from whatever project the user stands in
         capture_output=True,
         text=True,
     )
-    if result.returncode != 0:
-        failure = Unresolvable if "No solution found" in result.stderr else FetchFailed
-        raise failure(
-            f"`uv pip {command[0]}` failed:\n{result.stderr.strip()}",
-            "Check the versions in the stack and recipe, and your index, proxy and CA settings.",
-        )
-    return result.stdout
+    if result.returncode == 0:
+        return result.stdout
+    if "network was disabled" in result.stderr or "connectivity is disabled" in result.stderr:
+        cache.require_network("A Python package")
+    failure = Unresolvable if "No solution found" in result.stderr else FetchFailed
+    raise failure(
+        f"`uv pip {command[0]}` failed:\n{result.stderr.strip()}",
+        "Check the versions in the stack and recipe, and your index, proxy and CA settings.",
+    )

@@ -16,17 +16,23 @@ from cuwheels.spec.recipe import Pin
 
 def fetch_source(name: str, pin: Pin, cache: Cache) -> Path:
     """Return a tar archive of the pinned source, fetching it if need be."""
-    if pin.sdist_sha256:
-        archive = cache.folder("sources") / f"{pin.sdist_sha256}.sdist"
-        if not archive.exists() or file_digest(archive) != pin.sdist_sha256:
-            download_sdist(name, pin.version, pin.sdist_sha256, archive)
+    archive = archive_path(pin, cache)
+    if archive.exists() and (not pin.sdist_sha256 or file_digest(archive) == pin.sdist_sha256):
         return archive
-    assert pin.git and pin.commit
-    # The tag is part of the name, so that a changed tag is checked again.
-    archive = cache.folder("sources") / f"{pin.commit}-{json_digest(pin.tag)[:8]}.tar"
-    if not archive.exists():
+    cache.require_network(f"The source of {name} {pin.version}")
+    if pin.sdist_sha256:
+        download_sdist(name, pin.version, pin.sdist_sha256, archive)
+    else:
+        assert pin.git and pin.commit
         export_commit(pin.git, pin.commit, pin.tag, archive)
     return archive
+
+
+def archive_path(pin: Pin, cache: Cache) -> Path:
+    if pin.sdist_sha256:
+        return cache.folder("sources") / f"{pin.sdist_sha256}.sdist"
+    # The tag is part of the name, so that a changed tag is checked again.
+    return cache.folder("sources") / f"{pin.commit}-{json_digest(pin.tag)[:8]}.tar"
 
 
 def unpack_source(archive: Path, patches: tuple[Patch, ...], tree: Path) -> None:

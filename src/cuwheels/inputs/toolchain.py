@@ -1,30 +1,19 @@
 """Installing locked tools as prefixes that work at the paths where a runner shows them."""
 
 import re
-import shlex
 import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from cuwheels.cache import Cache
-from cuwheels.files import write_atomically, write_script
+from cuwheels.files import write_atomically
 from cuwheels.inputs import conda, pypi
-from cuwheels.spec.lock import CondaPackage, Lock, PypiPackage
+from cuwheels.inputs.stand_in import write_stand_in
+from cuwheels.spec.lock import CondaPackage, Lock, LockedEnvironment, PypiPackage
 
 GCC_PREFIX = "x86_64-conda-linux-gnu-"
 COMPILERS = {"cc": "gcc", "gcc": "gcc", "c++": "g++", "g++": "g++"}
-
-# Where each tool stands in CUDA_HOME, and where it is moved to make room for its stand-in.
-# nvcc finds the others beside itself, so it stays in bin; ptxas writes its own name into cubins.
-CUDA_TOOLS = {
-    "bin/nvcc": "bin/nvcc.real",
-    "bin/cudafe++": "bin/real/cudafe++",
-    "bin/fatbinary": "bin/real/fatbinary",
-    "bin/ptxas": "bin/real/ptxas",
-    "nvvm/bin/cicc": "nvvm/bin/real/cicc",
-}
 
 
 @dataclass(frozen=True)
@@ -44,34 +33,23 @@ class Installer:
 
         return self._installed("tools", packages, install)
 
-    def cuda(self, lock: Lock) -> Path:
-        """A conventional CUDA_HOME, apart from torch's own CUDA files."""
-        packages = lock.pypi["cuda"]
+    def compilers(self, lock: Lock) -> Path:
+        """Links to gcc and g++ alone, for a PATH whose other programs should stay the user's."""
+        tools = self.tools(lock)
 
-        def install(home: Path) -> None:
-            pypi.install(packages, Path(sys.executable), self.cache, target=home / ".wheels")
-            for part in (home / ".wheels/nvidia/cu13").iterdir():
-                part.rename(home / part.name)
-            (home / "lib64").symlink_to("lib")
-            for library in home.glob("lib/*.so.*"):
-                link = library.with_name(library.name.partition(".so.")[0] + ".so")
-                if not link.exists():
-                    link.symlink_to(library.name)
-            for public, real in CUDA_TOOLS.items():
-                (home / real).parent.mkdir(exist_ok=True)
-                (home / public).rename(home / real)
-                _write_stand_in(home / public, str(Path(real).relative_to(Path(public).parent)))
+        def install(folder: Path) -> None:
+            for name, compiler in COMPILERS.items():
+                (folder / name).symlink_to(tools / "bin" / f"{GCC_PREFIX}{compiler}")
 
-        return self.cache.installed("cuda", [p.sha256 for p in packages], install)
+        return self.cache.installed("compilers", tools.name, install)
 
-    def python(self, lock: Lock, wheels: tuple[PypiPackage, ...]) -> Path:
-        """The lock's Python with exactly `wheels`, torch among them."""
-        interpreter = lock.conda["python"]
+    def python(self, locked: LockedEnvironment) -> Path:
+        interpreter, wheels = locked.interpreter, locked.packages
 
         def install(prefix: Path) -> None:
             seen = self.seen_at("python", prefix)
             conda.install(interpreter, prefix, seen, self.cache)
-            pypi.install(wheels, prefix / "bin/python", self.cache)
+            pypi.install(wheels, prefix / "bin/python", self.cache, torch=locked.torch_source)
             _move_shebangs(prefix, seen)
             # Builds see the prefix read-only, so torch's bytecode has to be written now.
             warm_up = ["-I", "-c", "import torch.utils.cpp_extension"]
@@ -99,16 +77,10 @@ def install_bubblewrap(lock: Lock, cache: Cache) -> Path:
     return prefix / "bin/bwrap"
 
 
-def _write_stand_in(path: Path, relative_tool: str) -> None:
-    """Outside a cuwheels build there is no front, and the script just runs the tool."""
-    front = '${CUWHEELS_FRONT:+"$CUWHEELS_FRONT"}'
-    write_script(path, f'exec {front} "${{0%/*}}"/{shlex.quote(relative_tool)} "$@"')
-
-
 def _add_plain_names(prefix: Path) -> None:
     """conda-forge installs gcc and binutils only under cross-compiler names."""
     for name, compiler in COMPILERS.items():
-        _write_stand_in(prefix / "bin" / name, GCC_PREFIX + compiler)
+        write_stand_in(prefix / "bin" / name, GCC_PREFIX + compiler)
     for tool in prefix.glob(f"bin/{GCC_PREFIX}*"):
         plain = tool.with_name(tool.name.removeprefix(GCC_PREFIX))
         if not plain.exists():

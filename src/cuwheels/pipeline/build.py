@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuwheels.cache import Cache
 from cuwheels.diagnose.findings import errors_in
-from cuwheels.errors import CheckFailed
+from cuwheels.errors import BuildFailed, CheckFailed
 from cuwheels.events import Events
 from cuwheels.files import atomic_path, file_digest
 from cuwheels.finish.record import installed_torch, make_record
@@ -19,9 +19,9 @@ from cuwheels.pipeline.compiling import compile_wheel
 from cuwheels.pipeline.prepare import build_site, start_runner
 from cuwheels.pipeline.report import Report, current_wheel, inputs_digest
 from cuwheels.plan import Plan
-from cuwheels.run.choose import RunnerName
+from cuwheels.run.runner import RunnerName
 from cuwheels.run.site import site_packages
-from cuwheels.verify.checks import UserEnvironment, verify_wheels
+from cuwheels.verify.checks import verify_wheels
 from cuwheels.verify.subject import read_subject
 
 
@@ -31,6 +31,7 @@ class Options:
     limits: Limits
     runner: RunnerName = "auto"
     use_cache: bool = True
+    isolated_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,12 @@ def build(plan: Plan, options: Options, cache: Cache, events: Events) -> Built:
         return Built(*current, up_to_date=True)
 
     folder.mkdir(parents=True, exist_ok=True)  # an unwritable folder must not cost a whole build
-    runner = start_runner(options.runner, locks.toolchain, cache, events)
+    runner = start_runner(options.runner, plan.stack_file, locks.toolchain, cache, events)
+    if options.isolated_only and not runner.isolated:
+        raise BuildFailed(
+            "Only the host runner starts here, and its wheels are not reproducible.",
+            "Use a machine with Docker, Podman or user namespaces.",
+        )
     with build_site(plan, locks, runner, cache, events) as site:
         raw, tally = compile_wheel(plan, site, options.limits, cache, options.use_cache, events)
 
@@ -57,7 +63,7 @@ def build(plan: Plan, options: Options, cache: Cache, events: Events) -> Built:
         finished = finish_wheel(raw, plan, make_record(plan, locks, torch), site)
 
         events.stage("verify")
-        user = UserEnvironment(plan.python, locks.python, locks.environment("check"))
+        user = locks.environment("check")
         subject, clean = read_subject(finished, plan), site.host("work") / "verify"
         findings = verify_wheels([subject], user, runner, clean, site.log, cache)
         if errors := errors_in(findings):

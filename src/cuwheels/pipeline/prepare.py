@@ -8,18 +8,24 @@ from pathlib import Path
 
 from cuwheels.cache import Cache
 from cuwheels.events import Events
+from cuwheels.inputs.cuda_home import install_cuda
 from cuwheels.inputs.source import fetch_source, unpack_source
 from cuwheels.inputs.toolchain import Installer, install_bubblewrap
+from cuwheels.pipeline.image import base_image
 from cuwheels.plan import Plan
-from cuwheels.run.choose import RunnerName, choose_runner
-from cuwheels.run.runner import Runner
+from cuwheels.run.choose import Runners
+from cuwheels.run.runner import Runner, RunnerName
 from cuwheels.run.site import Site, python_site, with_toolchain
 from cuwheels.run.workspace import work_folder
+from cuwheels.spec.catalog import StackFile
 from cuwheels.spec.lock import Lock, Locks
 
 
-def start_runner(name: RunnerName, toolchain: Lock, cache: Cache, events: Events) -> Runner:
-    return choose_runner(name, lambda: install_bubblewrap(toolchain, cache), events)
+def start_runner(
+    name: RunnerName, stack_file: StackFile, toolchain: Lock, cache: Cache, events: Events
+) -> Runner:
+    runners = Runners(base_image(stack_file), lambda: install_bubblewrap(toolchain, cache), cache)
+    return runners.choose(name, events)
 
 
 def new_log(name: str, cache: Cache) -> Path:
@@ -34,12 +40,12 @@ def build_site(
     events.stage("fetch source")
     archive = fetch_source(plan.name, plan.pin, cache)
     with work_folder(plan.name, runner.isolated, cache, events) as work:
-        unpack_source(archive, plan.recipe_file.patches, work / "src")
+        unpack_source(archive, plan.patches, work / "src")
         events.stage("install toolchain")
         installer = Installer(cache, runner.seen_at)
-        tools, cuda = installer.tools(locks.toolchain), installer.cuda(locks.toolchain)
+        tools, cuda = installer.tools(locks.toolchain), install_cuda(locks.toolchain, cache)
         events.stage("install torch")
-        python = installer.python(locks.python, locks.environment("build"))
+        python = installer.python(locks.environment("build"))
         site = python_site(runner, work, python, new_log(plan.name, cache))
         events.note(f"Log: {site.log}")
         yield with_toolchain(site, tools, cuda).with_env(plan.build_env)

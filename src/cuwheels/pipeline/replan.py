@@ -1,7 +1,7 @@
 """Finding the plan behind an existing wheel.
 
 A wheel is data from a stranger. It may only name a recipe or stack that the user already has,
-never a path, and of its record only the targets and the Python version are used.
+never a path. Of its record, a build uses only the targets and the Python version.
 """
 
 import re
@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from cuwheels.binary.wheel import open_wheel
 from cuwheels.errors import BadInput
 from cuwheels.finish.record import read_record
-from cuwheels.plan import GpuRequest, Plan, make_plan
+from cuwheels.plan import GpuRequest, Plan, Selection, make_plan
 from cuwheels.spec.archs import parse_archs
 from cuwheels.spec.catalog import (
     DEFAULT_STACK,
@@ -25,6 +25,7 @@ from cuwheels.spec.catalog import (
     recipe_names,
     stack_names,
 )
+from cuwheels.spec.recipe import Pin
 from cuwheels.spec.record import Record
 
 
@@ -57,16 +58,30 @@ def stack_for(origin: Origin, chosen: str | None) -> StackFile:
     return load_stack(origin.record.stack)
 
 
-def plan_for(
-    origin: Origin, stack_file: StackFile, python: str, recipes: Sequence[RecipeFile]
-) -> Plan | None:
-    """None if neither `recipes` nor the shipped ones describe the package."""
-    recipe_file = next((given for given in recipes if given.name == origin.name), None)
+def recipe_for(origin: Origin, given: Sequence[RecipeFile]) -> RecipeFile | None:
+    recipe_file = next((recipe for recipe in given if recipe.name == origin.name), None)
     if recipe_file is None and origin.name in recipe_names():
-        recipe_file = load_recipe(origin.name)
+        return load_recipe(origin.name)
+    return recipe_file
+
+
+def as_claimed(origin: Origin) -> Selection | None:
+    """The version that the record claims, with no way to fetch it: for checks, never for builds."""
+    if origin.record is None:
+        return None
+    source = origin.record.source
+    return Selection(Pin.model_construct(version=source.version), source.label)
+
+
+def plan_for(
+    origin: Origin,
+    stack_file: StackFile,
+    python: str,
+    recipe_file: RecipeFile | None,
+    source: Selection | None,
+) -> Plan | None:
     if recipe_file is None:
         return None
-    request = GpuRequest(stack_file.stack.gpus, "stack")
-    if origin.record:
-        request = GpuRequest(parse_archs(" ".join(origin.record.targets)), "record")
-    return make_plan(recipe_file, stack_file, request, python)
+    targets = origin.record and parse_archs(" ".join(origin.record.targets))
+    request = GpuRequest(targets, "record") if targets else None
+    return make_plan(recipe_file, stack_file, request, python, source)

@@ -35,11 +35,10 @@ class Report:
 
 def inputs_digest(plan: Plan, locks: Locks) -> str:
     code = sorted(Path(cuwheels.__file__).parent.rglob("*.py"))
-    recipe_file = plan.recipe_file
     return json_digest(
         [
-            repr((plan.recipe, recipe_file.patches, recipe_file.gpu_check, plan.stack)),
-            [lock.model_dump() for lock in (locks.toolchain, locks.python, locks.recipe)],
+            repr((plan.recipe, plan.source, plan.patches, plan.recipe_file.gpu_check, plan.stack)),
+            [locks.toolchain.model_dump(), repr(locks.base), locks.recipe.model_dump()],
             (plan.version, plan.python, plan.stack_file.name),
             [file_digest(path) for path in code],
         ]

@@ -12,9 +12,11 @@ from cuwheels.events import Events
 from cuwheels.files import file_digest
 from cuwheels.finish.record import make_record
 from cuwheels.inputs.locking import Locker
+from cuwheels.inputs.other_source import select_ref
 from cuwheels.machine import Limits
 from cuwheels.pipeline.build import Options, build
-from cuwheels.pipeline.replan import plan_for, read_origin, stack_for
+from cuwheels.pipeline.replan import plan_for, read_origin, recipe_for, stack_for
+from cuwheels.run.runner import RunnerName
 from cuwheels.spec.catalog import RecipeFile
 from cuwheels.spec.record import Record
 
@@ -23,6 +25,8 @@ def reproduce(
     wheel: Path,
     stack: str | None,
     recipes: Sequence[RecipeFile],
+    ref: str | None,
+    runner: RunnerName,
     limits: Limits,
     cache: Cache,
     events: Events,
@@ -31,7 +35,9 @@ def reproduce(
     origin = read_origin(wheel)
     if origin.record is None:
         raise BadInput(f"{wheel.name} has no record.", "Give a wheel that cuwheels built.")
-    plan = plan_for(origin, stack_for(origin, stack), origin.record.python, recipes)
+    recipe_file = recipe_for(origin, recipes)
+    source = select_ref(recipe_file.recipe, ref, cache) if recipe_file and ref else None
+    plan = plan_for(origin, stack_for(origin, stack), origin.record.python, recipe_file, source)
     if plan is None:
         raise BadInput(
             f"There is no recipe for {origin.name} here.",
@@ -43,10 +49,11 @@ def reproduce(
         raise BadInput(
             f"{wheel.name} was built from other inputs than your recipe and stack give. "
             f"The records differ in: {', '.join(key.replace('_', '-') for key in keys)}.",
-            "Use the recipe, patches, stack and locks that it was built from.",
+            "Use the recipe, patches, stack, locks and --ref that it was built from.",
         )
     with tempfile.TemporaryDirectory(dir=cache.folder("tmp")) as out:
-        built = build(plan, Options(Path(out), limits, "sandbox", use_cache=False), cache, events)
+        options = Options(Path(out), limits, runner, use_cache=False, isolated_only=True)
+        built = build(plan, options, cache, events)
         if built.report.sha256 == file_digest(wheel):
             return []
         with open_wheel(wheel) as given, open_wheel(built.wheel) as rebuilt:

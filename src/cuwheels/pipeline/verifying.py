@@ -8,12 +8,12 @@ from cuwheels.diagnose.findings import Finding
 from cuwheels.events import Events
 from cuwheels.inputs.locking import Locker
 from cuwheels.pipeline.prepare import new_log, start_runner
-from cuwheels.pipeline.replan import plan_for, read_origin, stack_for
+from cuwheels.pipeline.replan import as_claimed, plan_for, read_origin, recipe_for, stack_for
 from cuwheels.plan import check_python_version
-from cuwheels.run.choose import RunnerName
+from cuwheels.run.runner import RunnerName
 from cuwheels.run.workspace import work_folder
 from cuwheels.spec.catalog import RecipeFile
-from cuwheels.verify.checks import UserEnvironment, verify_wheels
+from cuwheels.verify.checks import verify_wheels
 from cuwheels.verify.subject import read_subject
 
 
@@ -32,14 +32,15 @@ def verify(
     own_python = next(filter(None, (origin.python for origin in origins)), None)
     python = check_python_version(python or own_python or stack_file.stack.pythons[0])
     events.stage(f"verify on {stack_file.name}, Python {python}")
-    subjects = [read_subject(o.path, plan_for(o, stack_file, python, recipes)) for o in origins]
+    subjects = [
+        read_subject(o.path, plan_for(o, stack_file, python, recipe_for(o, recipes), as_claimed(o)))
+        for o in origins
+    ]
 
     locker = Locker(stack_file, cache, events)
-    python_lock = locker.python(python)
-    packages = {package.name: package for package in python_lock.pypi["torch"]}
+    user = locker.python(python)
     for plan in filter(None, (subject.plan for subject in subjects)):
-        packages |= {p.name: p for p in locker.locks(plan.recipe_file, python).environment("check")}
-    user = UserEnvironment(python, python_lock, tuple(packages[name] for name in sorted(packages)))
-    runner = start_runner(runner_name, locker.toolchain(), cache, events)
+        user = user.plus(locker.locks(plan.recipe_file, python).recipe.pypi["check"])
+    runner = start_runner(runner_name, stack_file, locker.toolchain(), cache, events)
     with work_folder("verify", True, cache, events) as work:
         return verify_wheels(subjects, user, runner, work, new_log("verify", cache), cache)

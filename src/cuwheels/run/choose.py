@@ -2,36 +2,70 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
+from cuwheels.cache import Cache
 from cuwheels.errors import BuildFailed
 from cuwheels.events import Events
+from cuwheels.run.container import ContainerRunner, flag_choices
+from cuwheels.run.engine import Unusable, connect, engine_programs
 from cuwheels.run.host import HostRunner
-from cuwheels.run.runner import Runner
+from cuwheels.run.runner import Runner, RunnerName
 from cuwheels.run.sandbox import SandboxRunner
 
-RunnerName = Literal["auto", "sandbox", "host"]
+_FIXES = {
+    "container": "Start Docker or Podman, set CUWHEELS_BASE_IMAGE, or use --runner sandbox.",
+    "sandbox": "Allow unprivileged user namespaces, or use another --runner.",
+}
 
 
-def choose_runner(name: RunnerName, locked_bwrap: Callable[[], Path], events: Events) -> Runner:
-    if name == "host":
-        return HostRunner()
-    problem = None
-    # AppArmor may let only the distribution's own bwrap create namespaces.
-    for bwrap in filter(None, (str(locked_bwrap()), shutil.which("bwrap"))):
-        sandbox = SandboxRunner(Path(bwrap))
-        if not (problem := sandbox.why_unusable()):
-            if name == "auto":
-                events.note("Runner: sandbox, since bubblewrap starts here.")
-            return sandbox
-    if name == "sandbox":
-        raise BuildFailed(
-            f"The sandbox does not start here: {problem}",
-            "Allow unprivileged user namespaces, or use --runner host.",
+@dataclass(frozen=True)
+class Runners:
+    base_image: str
+    locked_bwrap: Callable[[], Path]
+    cache: Cache
+
+    def choose(self, name: RunnerName, events: Events) -> Runner:
+        reasons = []
+        for candidate, start in {"container": self._container, "sandbox": self._sandbox}.items():
+            if name not in ("auto", candidate):
+                continue
+            try:
+                runner = start()
+            except Unusable as problem:
+                if name == candidate:
+                    raise BuildFailed(f"No {name} starts here: {problem}", _FIXES[name]) from None
+                reasons.append(f" No {candidate}: {str(problem).rstrip('.')}.")
+            else:
+                events.note(f"Runner: {candidate}.{''.join(reasons)}")
+                return runner
+        events.note(
+            f"Runner: host.{''.join(reasons)} "
+            "The build is not isolated, and the wheel is not promised to be reproducible."
         )
-    events.note(
-        f"Runner: host, since the sandbox does not start here ({problem}). "
-        "The build is not isolated, and the wheel is not promised to be reproducible."
-    )
-    return HostRunner()
+        return HostRunner()
+
+    def _container(self) -> Runner:
+        problem: str | None = "neither Docker nor Podman was found"
+        for program in engine_programs():
+            try:
+                engine = connect(program)
+                image = engine.image_from(self.base_image, self.cache.offline)
+            except Unusable as refusal:
+                problem = str(refusal)
+                continue
+            for flags in flag_choices(engine):
+                runner = ContainerRunner(engine, image, flags)
+                if not (problem := runner.why_unusable(self.cache.folder("tmp"))):
+                    return runner
+        raise Unusable(problem)
+
+    def _sandbox(self) -> Runner:
+        problem = None
+        # AppArmor may let only the distribution's own bwrap create namespaces.
+        for bwrap in filter(None, (str(self.locked_bwrap()), shutil.which("bwrap"))):
+            sandbox = SandboxRunner(Path(bwrap))
+            if not (problem := sandbox.why_unusable()):
+                return sandbox
+        raise Unusable(problem)

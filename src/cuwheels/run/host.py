@@ -1,5 +1,6 @@
 """The runner for machines that allow no isolation. It only clears the environment."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ class HostRunner:
     def seen_at(self, role: str, host: Path) -> Path:
         return host
 
-    def command(self, job: Job) -> list[str]:
+    def command(self, job: Job) -> AbstractContextManager[list[str]]:
         variables = [f"{name}={value}" for name, value in job.env.items()]
-        return ["/usr/bin/env", "-i", f"--chdir={job.cwd}", *variables, *map(str, job.argv)]
+        clean = ["/usr/bin/env", "-i", f"--chdir={job.cwd}", *variables]
+        return nullcontext([*clean, *map(str, job.argv)])

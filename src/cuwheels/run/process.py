@@ -13,16 +13,20 @@ from cuwheels.run.runner import Job, Runner
 
 def run_job(runner: Runner, job: Job, log: Path, tick: Callable[[], None] = lambda: None) -> int:
     """Return the job's exit code, calling `tick` twice a second while it runs."""
-    with log.open("ab", buffering=0) as output:
+    with log.open("ab", buffering=0) as output, runner.command(job) as command:
         output.write(f"$ {shlex.join(map(str, job.argv))}\n".encode())
         process = subprocess.Popen(
-            runner.command(job),
+            command,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
             start_new_session=True,
             umask=0o022,
         )
+        return _wait(process, tick)
+
+
+def _wait(process: subprocess.Popen[bytes], tick: Callable[[], None]) -> int:
     try:
         while True:
             try:

@@ -1,10 +1,12 @@
 """What every runner offers."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
+RunnerName = Literal["auto", "container", "sandbox", "host"]
 FIXED_ROOT = Path("/cuwheels")
 
 
@@ -35,5 +37,8 @@ class Runner(Protocol):
     def seen_at(self, role: str, host: Path) -> Path:
         """Where jobs see the folder that plays `role`, such as "cuda" or "work"."""
 
-    def command(self, job: Job) -> list[str]:
-        """The command line that runs `job` with exactly its environment."""
+    def command(self, job: Job) -> AbstractContextManager[list[str]]:
+        """The command line that runs `job` with exactly its environment.
+
+        If the block is left by an exception, whatever the command started is ended.
+        """

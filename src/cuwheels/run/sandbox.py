@@ -1,6 +1,7 @@
 """The bubblewrap runner: fixed paths, no network, and of the host only its system libraries."""
 
 import subprocess
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +23,7 @@ class SandboxRunner:
     def seen_at(self, role: str, host: Path) -> Path:
         return FIXED_ROOT / role
 
-    def command(self, job: Job) -> list[str]:
+    def command(self, job: Job) -> AbstractContextManager[list[str]]:
         words: list[str | Path] = [self.bwrap, "--unshare-all", "--die-with-parent", "--clearenv"]
         words += ["--cap-drop", "ALL", "--hostname", "cuwheels", "--chdir", job.cwd]
         # With no init in between, the job's CPU time is counted as our child's.
@@ -41,12 +42,12 @@ class SandboxRunner:
             words += ["--bind" if mount.writable else "--ro-bind", mount.host, mount.seen]
         for name, value in job.env.items():
             words += ["--setenv", name, value]
-        return [str(word) for word in (*words, "--", *job.argv)]
+        return nullcontext([str(word) for word in (*words, "--", *job.argv)])
 
     def why_unusable(self) -> str | None:
-        trial = self.command(Job(["/bin/sh", "-c", ":"], Path("/"), {}, []))
         try:
-            result = subprocess.run(trial, capture_output=True, text=True)
+            with self.command(Job(["/bin/sh", "-c", ":"], Path("/"), {}, [])) as trial:
+                result = subprocess.run(trial, capture_output=True, text=True)
         except OSError as error:
             return str(error)
         return (result.stderr.strip() or "bwrap failed") if result.returncode else None

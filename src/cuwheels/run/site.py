@@ -19,6 +19,8 @@ class Site:
     log: Path
     mounts: dict[str, Mount] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    interpreter: Path | None = None
+    """Only if it is not the `bin/python` of the "python" folder."""
 
     def host(self, role: str) -> Path:
         return self.mounts[role].host
@@ -35,7 +37,7 @@ class Site:
 
     @property
     def python(self) -> Path:
-        return self.seen("python") / "bin/python"
+        return self.interpreter or self.seen("python") / "bin/python"
 
     def attempt(
         self, *argv: str | Path, tick: Callable[[], None] = lambda: None, gpu: bool = False

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import platformdirs
 from packaging.utils import canonicalize_name
 
 from cuwheels.errors import BadInput
@@ -27,12 +28,21 @@ class Patch:
 class RecipeFile:
     path: Path
     recipe: Recipe
-    patches: tuple[Patch, ...]
+    patches: dict[str, Patch]
+    """Every patch that the recipe names, by its path there."""
     gpu_check: bytes | None
 
     @property
     def name(self) -> str:
         return canonicalize_name(self.recipe.name)
+
+
+@dataclass(frozen=True)
+class TorchSource:
+    """Where torch comes from, if not from PyPI: the URL of an index or of a wheel."""
+
+    index: str | None = None
+    wheel: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,22 +58,42 @@ class StackFile:
     def lock_folder(self) -> Path:
         return self.path.parent / f"{self.name}.lock" / PLATFORM
 
+    def torch_source(self, python: str) -> TorchSource:
+        wheels = self.stack.torch_wheels
+        if not wheels:
+            return TorchSource(index=self.stack.torch_index)
+        abi = f"-cp{python.replace('.', '')}-"
+        wheel = next((wheel for wheel in wheels if abi in wheel.rpartition("/")[2]), None)
+        if wheel is None:
+            raise BadInput(
+                f"{self.path}: 'torch-wheels' has no wheel for Python {python}.",
+                "Add one, or choose another --python.",
+            )
+        url = wheel if "://" in wheel else (self.path.parent / wheel).as_uri()
+        return TorchSource(wheel=url)
+
+
+def user_folder(kind: str) -> Path:
+    """The user's own "recipes" or "stacks", which add to the shipped ones."""
+    return platformdirs.user_config_path("cuwheels") / kind
+
 
 def recipe_names() -> list[str]:
-    return sorted(path.stem for path in (DATA / "recipes").glob("*.toml"))
+    return sorted({path.stem for path in _files("recipe")})
 
 
 def stack_names() -> list[str]:
-    return sorted(path.stem for path in (DATA / "stacks").glob("*.toml"))
+    return sorted({path.stem for path in _files("stack")})
 
 
 def load_recipe(name_or_path: str) -> RecipeFile:
     path = _find("recipe", name_or_path)
     recipe = load_toml(path, Recipe)
-    patches = tuple(
-        Patch(Path(patch).name, _read_beside(path, "build.patches", patch))
-        for patch in recipe.build.patches
-    )
+    patches = {
+        patch: Patch(Path(patch).name, _read_beside(path, "build.patches", patch))
+        for build in (recipe.build, *(override.build for override in recipe.override))
+        for patch in build.patches
+    }
     gpu_check = _read_beside(path, "check.gpu", recipe.check.gpu) if recipe.check.gpu else None
     return RecipeFile(path, recipe, patches, gpu_check)
 
@@ -73,10 +103,14 @@ def load_stack(name_or_path: str) -> StackFile:
     return StackFile(path, load_toml(path, Stack))
 
 
+def _files(kind: str) -> list[Path]:
+    return [*user_folder(f"{kind}s").glob("*.toml"), *(DATA / f"{kind}s").glob("*.toml")]
+
+
 def _find(kind: str, name_or_path: str) -> Path:
     if name_or_path.endswith(".toml") or "/" in name_or_path:
         return Path(name_or_path).expanduser().absolute()
-    paths = list((DATA / f"{kind}s").glob("*.toml"))
+    paths = _files(kind)
     for path in paths:
         if canonicalize_name(path.stem) == canonicalize_name(name_or_path):
             return path

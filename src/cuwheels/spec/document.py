@@ -63,12 +63,16 @@ def load_toml(path: Path, model: type[M]) -> M:
         raise BadInput(f"{path}: {error}.", "Save it as valid TOML in UTF-8.") from None
     if isinstance(data.get("format"), int) and data["format"] > 1:
         raise BadInput(f"{path} has format {data['format']}.", "Upgrade cuwheels to read it.")
+    return validate(str(path), data, model)
+
+
+def validate(where: str, data: dict[str, Any], model: type[M]) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:
         # A misspelt key is also reported as a missing one, which helps less.
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        raise _explain(path, model, problem) from None
+        raise _explain(where, model, problem) from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -77,7 +81,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(choices)}."
 
 
-def _explain(path: Path, model: type[BaseModel], problem: ErrorDetails) -> BadInput:
+def _explain(where: str, model: type[BaseModel], problem: ErrorDetails) -> BadInput:
     location = problem["loc"]
     key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in location).lstrip(".")
     names = [part for part in location if isinstance(part, str)]
@@ -93,12 +97,13 @@ def _explain(path: Path, model: type[BaseModel], problem: ErrorDetails) -> BadIn
             meaning = " ".join((fields[name].description or "").split())
             table = model_in(fields[name].annotation)
     if problem["type"] == "extra_forbidden":
-        return BadInput(f"{path}: unknown key '{key}'.", suggest(names[-1], keys))
+        return BadInput(f"{where}: unknown key '{key}'.", suggest(names[-1], keys))
     if problem["type"] == "missing":
-        return BadInput(f"{path}: the key '{key}' is missing.", f"Add it. {meaning}".strip())
+        return BadInput(f"{where}: the key '{key}' is missing.", f"Add it. {meaning}".strip())
     reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
     action = "Put the value in quotes." if problem["type"] == "string_type" else "Correct it."
-    return BadInput(f"{path}: bad value for '{key}': {reason}.", f"{action} {meaning}".strip())
+    subject = f"bad value for '{key}': " if key else ""
+    return BadInput(f"{where}: {subject}{reason}.", f"{action} {meaning}".strip())
 
 
 def model_in(annotation: Any) -> type[BaseModel] | None:

@@ -1,6 +1,7 @@
 """Locks: exact packages by hash. They hold no URL, so any mirror can serve them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +9,7 @@ import tomli_w
 from pydantic import Field
 
 from cuwheels.files import write_atomically
+from cuwheels.spec.catalog import TorchSource
 from cuwheels.spec.document import Model
 from cuwheels.spec.recipe import Sha256
 
@@ -37,21 +39,40 @@ class Lock(Model):
     """What was asked for, by group, so that a lock that no longer fits is noticed."""
     conda: dict[str, tuple[CondaPackage, ...]] = Field(default={})
     pypi: dict[str, tuple[PypiPackage, ...]] = Field(default={})
+    digest: Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")] | None = None
+    """Of a container image."""
 
     def save(self, path: Path) -> None:
-        body = tomli_w.dumps(self.model_dump(mode="json"))
+        body = tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
         write_atomically(path, f"# Written by `cuwheels lock`.\n{body}".encode())
 
 
 @dataclass(frozen=True)
+class LockedEnvironment:
+    """A Python, and exactly the packages to put in it, torch among them."""
+
+    python: str
+    interpreter: tuple[CondaPackage, ...]
+    packages: tuple[PypiPackage, ...]
+    torch_source: TorchSource
+
+    @property
+    def torch(self) -> str:
+        return next(package.version for package in self.packages if package.name == "torch")
+
+    def plus(self, packages: Iterable[PypiPackage]) -> "LockedEnvironment":
+        """With `packages` added, replacing any of the same name."""
+        by_name = {package.name: package for package in (*self.packages, *packages)}
+        return replace(self, packages=tuple(by_name[name] for name in sorted(by_name)))
+
+
+@dataclass(frozen=True)
 class Locks:
-    """The three locks that one build uses."""
+    """All that is locked for one build."""
 
     toolchain: Lock
-    python: Lock
+    base: LockedEnvironment
     recipe: Lock
 
-    def environment(self, group: Literal["build", "check"]) -> tuple[PypiPackage, ...]:
-        """torch with its dependencies, and what the recipe adds or replaces for `group`."""
-        packages = {p.name: p for p in (*self.python.pypi["torch"], *self.recipe.pypi[group])}
-        return tuple(packages[name] for name in sorted(packages))
+    def environment(self, group: Literal["build", "check"]) -> LockedEnvironment:
+        return self.base.plus(self.recipe.pypi[group])

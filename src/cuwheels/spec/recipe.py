@@ -3,6 +3,8 @@
 from string import Template
 from typing import Annotated, Literal, Self
 
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 from pydantic import Field, field_validator, model_validator
 
 from cuwheels.spec.archs import dialects
@@ -88,6 +90,24 @@ class Check(Model):
     """A script, relative to the recipe, that runs a kernel and compares it with plain torch."""
 
 
+class Override(Model):
+    version: SpecifierText = ""
+    """The package versions that it is for, such as "<0.0.33"."""
+    torch: SpecifierText = ""
+    """The torch versions that it is for."""
+    build: Build = Build()
+    cuda: Cuda = Cuda()
+    cost: Cost = Cost()
+    wheel: Wheel = Wheel()
+
+    @field_validator("build")
+    @classmethod
+    def _keeps_the_lock(cls, build: Build) -> Build:
+        if "requires" in build.model_fields_set:
+            raise ValueError("an override cannot change `requires`, which has one lock per recipe")
+        return build
+
+
 class Recipe(Model):
     format: Literal[1]
     """The version of this file format: `format = 1`."""
@@ -95,9 +115,38 @@ class Recipe(Model):
     """The package's name on PyPI."""
     pin: Annotated[tuple[Pin, ...], Field(min_length=1)]
     """One `[[pin]]` table per version. The first that suits the stack's torch is built."""
+    version_file: str | None = None
+    """The source file that holds the version, for builds with `--ref` or `--source`."""
     build: Build = Build()
     cuda: Cuda = Cuda()
     cost: Cost = Cost()
     wheel: Wheel = Wheel()
     check: Check
     """A `[check]` table with the smoke test."""
+    override: tuple[Override, ...] = ()
+    """`[[override]]` tables, whose `build`, `cuda`, `cost` and `wheel` apply to some versions."""
+
+    def for_versions(self, version: str, torch: str) -> "Recipe":
+        recipe = self
+        for override in self.override:
+            if _within(version, override.version) and _within(torch, override.torch):
+                names = ("build", "cuda", "cost", "wheel")
+                tables = {n: _merged(getattr(recipe, n), getattr(override, n)) for n in names}
+                recipe = recipe.model_copy(update=tables)
+        return recipe
+
+
+def _within(version: str, specifier: str) -> bool:
+    """A nightly or a release candidate counts as the release that it leads to."""
+    parsed = Version(version)
+    return SpecifierSet(specifier).contains(parsed.base_version if parsed.is_prerelease else parsed)
+
+
+def _merged(base: Model, override: Model) -> Model:
+    """Patches, flags and tables are added to; anything else is replaced."""
+    changes = {}
+    for name in override.model_fields_set:
+        old, new = getattr(base, name), getattr(override, name)
+        appends = name in ("patches", "nvcc_flags")
+        changes[name] = old | new if isinstance(new, dict) else old + new if appends else new
+    return base.model_copy(update=changes)

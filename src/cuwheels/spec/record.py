@@ -3,19 +3,23 @@
 It holds nothing about the machine, the runner or the time, which would change the wheel's bytes.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from cuwheels.spec.document import Model
+from pydantic import Field
+
+from cuwheels.spec.document import Model, VersionText
 from cuwheels.spec.lock import CondaPackage, PypiPackage, Word
 
 RECORD_FILE = "cuwheels.json"
 
 
 class Source(Model):
-    version: str
+    version: VersionText
     sdist_sha256: str | None = None
     git: str | None = None
     commit: str | None = None
+    label: Annotated[str, Field(pattern=r"^((g|src)[0-9a-f]{7})?$")] = ""
+    """For a git ref or a local tree, what the version carries to show it."""
 
 
 class TorchBuild(Model):

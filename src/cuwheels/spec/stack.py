@@ -1,10 +1,10 @@
 """A stack: the torch, toolchain and GPUs that wheels are built for."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from packaging.version import Version
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from cuwheels.spec.document import ArchList, Model, VersionText
 
@@ -16,9 +16,13 @@ class Stack(Model):
     format: Literal[1]
     """The version of this file format: `format = 1`."""
     torch: VersionText
-    """The torch version on PyPI, such as "2.12.0"."""
-    cuda: Annotated[str, Field(pattern=r"^13\.[0-9]+\.[0-9]+$")]
-    """The CUDA 13 toolkit release, such as "13.3.0"."""
+    """The torch version, such as "2.12.0"."""
+    torch_index: Annotated[str, Field(pattern=r"^(https?|file)://")] | None = None
+    """The URL of the index to take torch from, in place of PyPI."""
+    torch_wheels: tuple[str, ...] = ()
+    """torch as wheel files or URLs, one per Python. A path is relative to the stack."""
+    cuda: Annotated[str, Field(pattern=r"^(12\.[0-9]+|13\.[0-9]+(\.[0-9]+)?)$")]
+    """The toolkit, such as "12.9" or "13.3". CUDA 13 may name its update, as in "13.3.0"."""
     gcc: Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)*$")] = "13"
     """The gcc version, such as "13"."""
     glibc: Literal["2.17", "2.28", "2.34"] = "2.28"
@@ -29,11 +33,23 @@ class Stack(Model):
     """Python versions to lock, such as ["3.12"]. The first is the default."""
     gpus: ArchList
     """The GPUs to serve, such as "8.0 8.6 9.0"."""
+    base_image: str = "ubuntu:24.04"
+    """The container runner's base image. `CUWHEELS_BASE_IMAGE` wins over it."""
+
+    @model_validator(mode="after")
+    def _has_one_torch(self) -> Self:
+        if self.torch_index and self.torch_wheels:
+            raise ValueError("give torch-index or torch-wheels, not both")
+        return self
 
     @property
     def cuda_release(self) -> tuple[int, int]:
         version = Version(self.cuda)
         return version.major, version.minor
+
+    @property
+    def nvcc_has_seed(self) -> bool:
+        return self.cuda_release >= (12, 9)
 
     @property
     def local_tag(self) -> str:

@@ -9,15 +9,13 @@ from cuwheels.cache import Cache
 from cuwheels.diagnose.findings import Finding
 from cuwheels.errors import Unresolvable
 from cuwheels.inputs import pypi
-from cuwheels.spec.lock import PypiPackage
+from cuwheels.spec.lock import LockedEnvironment
 from cuwheels.verify.subject import Subject
-
-Packages = tuple[PypiPackage, ...]
 
 
 def resolve_together(
-    subjects: Sequence[Subject], locked: Packages, python: str, cache: Cache
-) -> tuple[Packages, list[Finding]]:
+    subjects: Sequence[Subject], locked: LockedEnvironment, cache: Cache
+) -> tuple[LockedEnvironment, list[Finding]]:
     """The environment that the wheels need. The index is asked only for what `locked` lacks."""
     findings = []
     ours: dict[str, str] = {}
@@ -26,12 +24,12 @@ def resolve_together(
             message = f"Two of the wheels are {subject.name}, so they cannot be installed together."
             findings.append(Finding("version-conflict", message, "Verify them one at a time."))
         ours[subject.name] = subject.version
-    present = {package.name: package.version for package in locked} | ours
+    present = {package.name: package.version for package in locked.packages} | ours
     open_requirements, unmet = [], False
-    for subject, requirement in ((s, r) for s in subjects for r in _active(s, python)):
+    for subject, requirement in ((s, r) for s in subjects for r in _active(s, locked.python)):
         name = canonicalize_name(requirement.name)
         met = name in present and requirement.specifier.contains(present[name], prereleases=True)
-        if name not in ours and not _comes_with_torch(name, present):
+        if name not in ours and not (name in present and comes_with_torch(name)):
             open_requirements.append(str(requirement))
             unmet = unmet or not met or bool(requirement.extras)
         elif not met:
@@ -44,20 +42,19 @@ def resolve_together(
             )
     if not unmet:
         return locked, findings
-    keep = [package for package in locked if _comes_with_torch(package.name, present)]
+    keep = [package for package in locked.packages if comes_with_torch(package.name)]
+    wanted = [f"torch=={locked.torch}", *open_requirements]
     try:
-        torch = f"torch=={next(p.version for p in locked if p.name == 'torch')}"
-        resolved = pypi.resolve([torch, *open_requirements], python, cache, keep)
+        resolved = pypi.resolve(wanted, locked.python, cache, keep, locked.torch_source)
     except Unresolvable as error:
         fix = "Loosen the requirements that conflict, or leave one of the wheels out."
         return locked, [*findings, Finding("version-conflict", error.message, fix)]
-    return tuple(({p.name: p for p in locked} | {p.name: p for p in resolved}).values()), findings
+    return locked.plus(resolved), findings
 
 
-def _comes_with_torch(name: str, present: dict[str, str]) -> bool:
+def comes_with_torch(name: str) -> bool:
     """torch pins these exactly, so another version of one means another torch."""
-    pinned = name in ("torch", "triton", "cuda-toolkit") or name.startswith("nvidia-")
-    return pinned and name in present
+    return name in ("torch", "triton", "cuda-toolkit") or name.startswith("nvidia-")
 
 
 def _active(subject: Subject, python: str) -> list[Requirement]:

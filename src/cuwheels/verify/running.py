@@ -3,8 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from packaging.version import Version
+
 from cuwheels.binary.coverage import best, service
 from cuwheels.diagnose.findings import Finding
+from cuwheels.plan import Plan
 from cuwheels.run.site import Site
 from cuwheels.spec.archs import Arch
 from cuwheels.verify.subject import Subject
@@ -26,7 +29,7 @@ def run_smoke_tests(subjects: Sequence[Subject], site: Site) -> Iterator[Finding
             message = f"{subject.name}: no smoke test was run, since it has no recipe."
             yield Finding("smoke-test", message, "Pass --recipe.", "unknown")
             continue
-        smoke = subject.plan.recipe.check.smoke
+        smoke = _smoke_test(subject.plan)
         code, error = _run_python(site, smoke)
         if code:
             yield _failure("smoke-test", f"{subject.name}: the smoke test failed: {error}", site)
@@ -59,6 +62,17 @@ def run_gpu_check(subject: Subject, site: Site, gpus: Sequence[Arch]) -> Iterato
             return
         reason = "torch cannot use this machine's GPU"
     yield Finding("gpu-check", f"{subject.name}: GPU check not run: {reason}.", fix, "unknown")
+
+
+def _smoke_test(plan: Plan) -> str:
+    """The recipe's code, with `expected` saying what the wheel should have been built with."""
+    expected = {
+        "version": plan.pin.version,
+        "torch": Version(plan.stack.torch).public,
+        "cuda": plan.stack.cuda_release,
+        "archs": [str(target) for target in plan.targets],
+    }
+    return f"expected = {expected!r}\n{plan.recipe.check.smoke}"
 
 
 def _run_python(site: Site, code: str, gpu: bool = False) -> tuple[int, str]:

@@ -9,6 +9,7 @@ class Config:
     ccache: str | None
     libdevice_folder: str
     nvcc_flags: list[str]
+    seeded: bool
     host_flags: list[str]
     line_info: bool
     fixed_folders: dict[str, str]

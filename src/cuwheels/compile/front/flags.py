@@ -45,7 +45,7 @@ def nvcc_arguments(args: list[str], config: Config) -> list[str]:
     # The object's folder names the Python, so only its base name may go into the seed.
     seed = zlib.crc32(bytes(Path(source).absolute()) + b"\0" + bytes(Path(Path(output).name)))
     given = {_option_name(word) for word in kept}
-    added = [*config.nvcc_flags, f"--frandom-seed={seed}", NVCC_THREADS]
+    added = [*config.nvcc_flags, *[f"--frandom-seed={seed}"] * config.seeded, NVCC_THREADS]
     added = [flag for flag in added if _option_name(flag) not in given & _SINGLE_USE]
     return [*_with_fixed_includes(kept, config), *added]
 

@@ -1,0 +1,102 @@
+"""The options that say what to build, and turning them into plans."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from cuwheels import machine
+from cuwheels.cache import Cache
+from cuwheels.cli import options
+from cuwheels.errors import BadInput
+from cuwheels.inputs.cuda_home import ask_toolkit
+from cuwheels.inputs.environment import Environment, read_environment
+from cuwheels.inputs.other_source import select_ref, select_tree
+from cuwheels.pipeline.for_environment import stack_for_environment, suits, torch_of
+from cuwheels.plan import GpuRequest, Plan, Selection, make_plan, requested_gpus
+from cuwheels.spec.archs import parse_archs
+from cuwheels.spec.catalog import (
+    DEFAULT_STACK,
+    RecipeFile,
+    StackFile,
+    load_recipe,
+    load_stack,
+    recipe_names,
+)
+from cuwheels.spec.document import load_toml
+from cuwheels.spec.facts import Toolkit
+from cuwheels.spec.lock import Lock
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class What:
+    stack: Annotated[
+        str | None, Parameter(help=f"A stack's name or file. By default, {DEFAULT_STACK}.")
+    ] = None
+    python: options.PythonOption = None
+    archs: options.ArchsOption = None
+    ref: options.RefOption = None
+    source: Annotated[Path | None, Parameter(help="Build this local tree, as it is now.")] = None
+    env: Annotated[
+        str | None,
+        Parameter(
+            help="Build for the torch and Python of this interpreter, and for this machine's GPUs."
+        ),
+    ] = None
+
+    def environment(self) -> Environment | None:
+        return read_environment(self.env) if self.env else None
+
+    def plans(
+        self, recipes: Sequence[str], environment: Environment | None, cache: Cache
+    ) -> list[Plan]:
+        if not recipes:
+            raise BadInput("No recipe was named.", f"Choose from: {', '.join(recipe_names())}.")
+        if self.ref and self.source:
+            raise BadInput("--ref and --source both name the source.", "Give only one.")
+        if (self.ref or self.source) and len(recipes) > 1:
+            raise BadInput("--ref and --source are for one recipe.", "Build one at a time.")
+        stack_file = self._stack(environment)
+        python = environment.python if environment else self.python
+        request, toolkit = self._gpus(environment), _installed_toolkit(stack_file, cache)
+        return [
+            make_plan(recipe, stack_file, request, python, self._source(recipe, cache), toolkit)
+            for recipe in [load_recipe(name) for name in recipes]
+        ]
+
+    def _stack(self, environment: Environment | None) -> StackFile:
+        if environment is None:
+            return load_stack(self.stack or DEFAULT_STACK)
+        where, fix = environment.executable, "Leave it out, and the environment decides."
+        if self.python not in (None, environment.python):
+            raise BadInput(f"{where} is Python {environment.python}, unlike --python.", fix)
+        if self.stack is None:
+            return stack_for_environment(environment)
+        stack_file, torch = load_stack(self.stack), torch_of(environment)
+        if not suits(stack_file.stack, torch):
+            raise BadInput(f"{where} has torch {torch.version}, unlike --stack.", fix)
+        return stack_file
+
+    def _gpus(self, environment: Environment | None) -> GpuRequest | None:
+        variable = os.environ.get("TORCH_CUDA_ARCH_LIST")
+        request = requested_gpus(self.archs, variable, machine.gpu_capabilities)
+        if request is None and environment and (own := machine.gpu_capabilities()):
+            return GpuRequest(parse_archs(" ".join(own)), "this machine")
+        return request
+
+    def _source(self, recipe_file: RecipeFile, cache: Cache) -> Selection | None:
+        if self.source:
+            return select_tree(recipe_file.recipe, self.source, cache)
+        return select_ref(recipe_file.recipe, self.ref, cache) if self.ref else None
+
+
+DEFAULTS = What()
+
+
+def _installed_toolkit(stack_file: StackFile, cache: Cache) -> Toolkit | None:
+    path = stack_file.lock_folder / "toolchain.toml"
+    return ask_toolkit(load_toml(path, Lock), cache) if path.exists() else None

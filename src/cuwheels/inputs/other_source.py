@@ -1,0 +1,113 @@
+"""Sources other than a recipe's pin: another version or git ref, or a local tree."""
+
+import os
+import re
+import tarfile
+import tempfile
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from cuwheels.cache import Cache
+from cuwheels.errors import BadInput
+from cuwheels.files import file_digest, json_digest, write_atomically
+from cuwheels.inputs.git import export_ref, git
+from cuwheels.inputs.sdist import download_unpinned
+from cuwheels.inputs.source import archive_path
+from cuwheels.plan import Selection
+from cuwheels.spec.recipe import Pin, Recipe
+
+
+def select_ref(recipe: Recipe, ref: str, cache: Cache) -> Selection:
+    """A release is taken from its sdist if it has one, and anything else from git."""
+    if pinned := next((p for p in recipe.pin if ref in (p.version, p.tag, p.commit)), None):
+        return Selection(pinned)
+    # What a ref meant is remembered for offline builds only: a branch moves.
+    memo = cache.folder("refs") / f"{json_digest([recipe.name, recipe.pin[0].git, ref])}.json"
+    if cache.offline and memo.exists():
+        pin = Pin.model_validate_json(memo.read_bytes())
+    else:
+        cache.require_network(f"{recipe.name} at {ref}")
+        pin = _released(recipe, ref, cache) or _from_git(recipe, ref, cache)
+        write_atomically(memo, pin.model_dump_json().encode())
+    return Selection(pin, f"g{pin.commit[:7]}" if pin.commit else "")
+
+
+def select_tree(recipe: Recipe, tree: Path, cache: Cache) -> Selection:
+    """The tree as it is now, with uncommitted changes, but without what git ignores."""
+    tree = tree.resolve()
+    if not any((tree / name).is_file() for name in ("setup.py", "pyproject.toml")):
+        raise BadInput(f"{tree} has no setup.py or pyproject.toml.", "Give the project's folder.")
+    with tempfile.TemporaryDirectory(dir=cache.folder("sources")) as scratch:
+        packed = Path(scratch, "tree.tar")
+        with tarfile.open(packed, "w") as archive:
+            for path in sorted(_files_of(tree)):
+                archive.add(path, f"source/{path.relative_to(tree)}", False, filter=_anonymous)
+        digest = file_digest(packed)
+        pin = Pin(version=_version_in(packed, recipe), sdist_sha256=digest)
+        packed.replace(archive_path(pin, cache))
+    return Selection(pin, f"src{digest[:7]}")
+
+
+def _released(recipe: Recipe, ref: str, cache: Cache) -> Pin | None:
+    try:
+        version = Version(ref)
+    except InvalidVersion:
+        return None
+    if "." not in ref:
+        return None  # digits alone are more likely a commit
+    digest = download_unpinned(recipe.name, str(version), cache.folder("sources"))
+    return Pin(version=str(version), sdist_sha256=digest) if digest else None
+
+
+def _from_git(recipe: Recipe, ref: str, cache: Cache) -> Pin:
+    url = next(filter(None, (pin.git for pin in recipe.pin)), None)
+    if url is None:
+        raise BadInput(
+            f"{recipe.name} has no sdist for {ref}, and its recipe names no repository.",
+            "Add `git` to the recipe's pin, or use --source.",
+        )
+    with tempfile.TemporaryDirectory(dir=cache.folder("sources")) as scratch:
+        exported = Path(scratch, "ref.tar")
+        commit = export_ref(url, ref, exported)
+        pin = Pin(version=_version_in(exported, recipe), git=url, commit=commit)
+        exported.replace(archive_path(pin, cache))
+    return pin
+
+
+def _version_in(archive: Path, recipe: Recipe) -> str:
+    """Read without running anything. With no version file, the recipe's first pin is assumed."""
+    name = recipe.version_file
+    if name is None:
+        return recipe.pin[0].version
+    with tarfile.open(archive) as tar:
+        file = tar.extractfile(f"source/{name}") if f"source/{name}" in tar.getnames() else None
+        text = file.read().decode(errors="replace") if file else ""
+    match = re.search(r"""(?:\A\s*|^\W*version\W*=\s*["'])(\d[\w.!]*)""", text, re.MULTILINE)
+    try:
+        return str(Version(match[1] if match else ""))
+    except InvalidVersion:
+        raise BadInput(
+            f"No version was found in {name} of that source.", "Correct the recipe's version-file."
+        ) from None
+
+
+def _files_of(folder: Path) -> list[Path]:
+    if not (folder / ".git").exists():
+        found = folder.rglob("*")
+        return [p for p in found if ".git" not in p.parts and (p.is_symlink() or p.is_file())]
+    listed = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if listed.returncode:
+        raise BadInput(f"git cannot list {folder}: {listed.stderr.decode()}", "Correct that first.")
+    files = []
+    for path in {folder / os.fsdecode(name) for name in listed.stdout.split(b"\0") if name}:
+        if path.is_symlink() or path.is_file():
+            files.append(path)
+        elif path.is_dir():  # a submodule
+            files += _files_of(path)
+    return files
+
+
+def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    mode = 0o755 if member.mode & 0o100 else 0o644
+    return member.replace(mtime=0, mode=mode, uid=0, gid=0, uname="", gname="", deep=False)
