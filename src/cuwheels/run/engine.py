@@ -45,8 +45,8 @@ class Engine:
         name = f"localhost/cuwheels:{json_digest([base, file_digest(DOCKERFILE)])[:16]}"
         if self._has(name):
             return name
-        if offline and not self._has(base):
-            raise Unusable(f"the image {base} has not been fetched")
+        if (offline or _is_local(base)) and not self._has(base):
+            raise Unusable(f"the image {base} is not on this machine")
         build = ["build", f"--build-arg=BASE={base}", f"--tag={name}", str(DOCKERFILE.parent)]
         built, complaint = self.ask(*build, timeout=SLOW)
         if not built:
@@ -55,7 +55,7 @@ class Engine:
 
     def registry_digest(self, image: str) -> str | None:
         """The digest that the image's registry gives now, if it answers."""
-        if not self.ask("pull", image, timeout=SLOW)[0]:
+        if _is_local(image) or not self.ask("pull", image, timeout=SLOW)[0]:
             return None
         template = "{{.Digest}}" if self.is_podman else "{{index .RepoDigests 0}}"
         found, text = self.ask("image", "inspect", f"--format={template}", image)
@@ -78,3 +78,8 @@ def connect(program: str) -> Engine:
     if not answered:
         raise Unusable(text or f"{Path(program).name} does not answer")
     return Engine(program, is_podman, rootless=text == "true" or "name=rootless" in text)
+
+
+def _is_local(image: str) -> bool:
+    """Such a name belongs to an image that was built or imported here, and no registry has it."""
+    return image.startswith("localhost/")
