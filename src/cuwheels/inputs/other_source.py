@@ -109,5 +109,7 @@ def _files_of(folder: Path) -> list[Path]:
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    mode = 0o755 if member.mode & 0o100 else 0o644
-    return member.replace(mtime=0, mode=mode, uid=0, gid=0, uname="", gname="", deep=False)
+    member.mode = 0o755 if member.mode & 0o100 else 0o644
+    member.mtime = member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    return member

@@ -1,9 +1,11 @@
 """From a pin to a patched source tree that is the same on every machine."""
 
 import os
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cuwheels.cache import Cache
 from cuwheels.errors import BuildFailed, FetchFailed
@@ -12,6 +14,9 @@ from cuwheels.inputs.git import export_commit, git
 from cuwheels.inputs.sdist import download_sdist
 from cuwheels.spec.catalog import Patch
 from cuwheels.spec.recipe import Pin
+
+if not TYPE_CHECKING and sys.version_info < (3, 11, 4):  # Debian 12 has 3.11.2
+    from backports import tarfile  # for the extraction filter
 
 
 def fetch_source(name: str, pin: Pin, cache: Cache) -> Path:
