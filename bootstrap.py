@@ -14,7 +14,7 @@ PYTHON = VENV / "bin/python"
 
 def ensure_environment(extra: str = "nox") -> Path:
     """Install cuwheels with `extra` unless that has been done, and return the venv's Python."""
-    if sys.version_info < (3, 11):
+    if sys.version_info < (3, 11):  # noqa: UP036  (this may be any Python)
         sys.exit(f"cuwheels needs Python 3.11 or later, and {sys.executable} is older.")
     project = ROOT / "pyproject.toml"
     wanted = hashlib.sha256(project.read_bytes() + os.fsencode(ROOT)).hexdigest()

@@ -241,3 +241,29 @@ def test_a_gpu_check_passes_only_by_running(tiny, wheel, site, tmp_path, script,
     clean = python_site(site.runner, tmp_path / "work", site.host("python"), tmp_path / "log")
     findings = run_gpu_check(read_subject(wheel, plan), clean, gpus)
     assert [(finding.code, finding.severity) for finding in findings] == outcome
+
+
+def test_no_manylinux_tag(tiny, wheel, tmp_path):
+    broken = retagged(wheel, tmp_path, "manylinux_2_28", "linux")
+    assert_fails(tiny.verify(broken), "glibc", "is tagged linux_x86_64")
+
+
+def test_another_processor(tiny, wheel, tmp_path):
+    def as_aarch64(tree):
+        (path,) = tree.glob("tiny_ext/_plain*")
+        path.write_bytes(path.read_bytes()[:18] + b"\xb7" + path.read_bytes()[19:])
+
+    assert_fails(tiny.verify(repack(wheel, tmp_path, as_aarch64)), "python-tag", "EM_AARCH64")
+
+
+def test_a_symbol_that_the_policy_bans(tiny, with_library, site):
+    (site.host("work") / "z.c").write_text("int inflate_fast(void) { return 0; }")
+    site.run("gcc", "gcc", "-shared", "z.c", "-Wl,-soname=libz.so.1", "-o", "private_z.so")
+    source = 'extern "C" int inflate_fast(); int f() { return inflate_fast(); }'
+    result = tiny.verify(with_library(source, "private_z.so"))
+    assert "glibc" in result.error_codes
+    assert "uses inflate_fast" in result.stdout
+
+
+def test_one_package_twice(tiny, wheel):
+    assert_fails(tiny.verify(wheel, wheel), "version-conflict", "Two of the wheels are tiny-ext")
