@@ -12,6 +12,7 @@ from pathlib import Path
 from flash_sample import compile_sample, flash_plan, sample_site
 
 from cuwheels.binary.compare import kernel_digests
+from cuwheels.binary.symbols import demangle
 from cuwheels.cli.display import Display
 from cuwheels.machine import usable_cores
 
@@ -47,10 +48,25 @@ def main():
             site = site.with_env({"MAX_JOBS": str(usable_cores()), "NVCC_THREADS": "1"})
             site.run("The stock build", site.python, "-m", "build", "-wnx", "src")
             stock = kernels_by_source(site)
-    for source in arguments.sources:
-        same = len(stock[source].items() & ours[source].items())
-        print(f"{source}: {same} of {len(stock[source] | ours[source])} kernels are identical")
-    return 0 if ours == stock and all(stock.values()) else 1
+    passed = [report(name, stock[name], ours[name]) for name in arguments.sources]
+    return 0 if all(passed) else 1
+
+
+def report(source, stock, ours):
+    """Print the comparison of one file, and say whether it passed."""
+    differing = sorted({key for key, _ in stock.items() ^ ours.items()})
+    print(f"{source}: {len(stock.items() & ours.items())} of our {len(ours)} kernels are identical")
+    for key in differing:
+        how = (
+            "differs"
+            if key in stock and key in ours
+            else "only stock"
+            if key in stock
+            else "only ours"
+        )
+        print(f"  {how}: {demangle(key[1])} for {key[0]}")
+    # torch's headers bring in CUB, and with it an empty kernel that flash-attn never launches.
+    return bool(ours) and all(key not in ours and "EmptyKernel" in key[1] for key in differing)
 
 
 if __name__ == "__main__":

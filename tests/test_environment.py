@@ -51,6 +51,7 @@ def test_the_stack_and_gpus_follow_the_environment(tmp_path, monkeypatch, torch,
     ("torch", "options", "reason"),
     [
         (("2.12.0+cpu", "2.12.0+cpu", None), [], "is not a CUDA build"),
+        (("2.12.0", "unknown", "13.0"), [], "gives no version"),
         (("2.12.0a0+nv26.3", "2.12.0a0+nv26.3", "13.1"), [], "no public index has"),
         (("2.13.0", "2.13.0+cu130", "13.0"), ["--stack=torch2.12.0-cu133"], "unlike --stack"),
         (("2.13.0", "2.13.0+cu130", "13.0"), ["--python=3.10"], "unlike --python"),

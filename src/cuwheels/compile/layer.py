@@ -42,7 +42,9 @@ def compile_layer(
     # A socket's path may have only 108 bytes, so it cannot live in the cache.
     with tempfile.TemporaryDirectory(prefix="cuwheels-") as socket_folder:
         site = site.with_folder("socket", Path(socket_folder))
-        site = site.with_folder("ccache", cache.folder("ccache"), writable=True)
+        if use_cache:
+            site = site.with_folder("ccache", cache.folder("ccache"), writable=True)
+            site = site.with_env(_ccache_env(site, digests))
         config = Config(
             socket=str(site.seen("socket") / "steps"),
             ccache=str(site.seen("tools") / "bin/ccache") if use_cache else None,
@@ -58,7 +60,6 @@ def compile_layer(
             # More jobs than cores, so that a step is always ready when a core comes free.
             "MAX_JOBS": str(limits.cores + 2),
             "CMAKE_BUILD_PARALLEL_LEVEL": str(limits.cores + 2),
-            **_ccache_env(site, digests),
         }
         with server.listening(Path(socket_folder, "steps")):
             yield site.with_env(env), server

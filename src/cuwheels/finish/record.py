@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from packaging.version import InvalidVersion, Version
 from pydantic import ValidationError
 
 from cuwheels.binary.wheel import Wheel
@@ -55,6 +56,10 @@ def read_record(wheel: Wheel) -> Record | None:
 def installed_torch(site_packages: Path) -> TorchBuild:
     text = (site_packages / "torch/version.py").read_text()
     values = dict(re.findall(r"^(\w+)(?::[^=]+)? = ['\"](.*)['\"]$", text, re.MULTILINE))
+    try:
+        Version(values.get("__version__", ""))
+    except InvalidVersion:
+        raise BadInput(f"The torch in {site_packages} gives no version.", "Reinstall it.") from None
     return TorchBuild(
         version=values["__version__"], cuda=values.get("cuda"), commit=values.get("git_version")
     )

@@ -16,7 +16,7 @@ from cuwheels.finish.wheel import finish_wheel
 from cuwheels.inputs.locking import Locker
 from cuwheels.machine import Limits
 from cuwheels.pipeline.compiling import compile_wheel
-from cuwheels.pipeline.prepare import build_site, start_runner
+from cuwheels.pipeline.prepare import build_site, fresh_folder, start_runner
 from cuwheels.pipeline.report import Report, current_wheel, inputs_digest
 from cuwheels.plan import Plan
 from cuwheels.run.runner import RunnerName
@@ -60,11 +60,12 @@ def build(plan: Plan, options: Options, cache: Cache, events: Events) -> Built:
 
         events.stage("finish")
         torch = installed_torch(site_packages(site.host("python"), plan.python))
-        finished = finish_wheel(raw, plan, make_record(plan, locks, torch), site)
+        finishing = site.with_folder("work", fresh_folder(site, "finish"), writable=True)
+        finished = finish_wheel(raw, plan, make_record(plan, locks, torch), finishing)
 
         events.stage("verify")
         user = locks.environment("check")
-        subject, clean = read_subject(finished, plan), site.host("work") / "verify"
+        subject, clean = read_subject(finished, plan), fresh_folder(site, "verify")
         findings = verify_wheels([subject], user, runner, clean, site.log, cache)
         if errors := errors_in(findings):
             raise CheckFailed(

@@ -28,6 +28,13 @@ def start_runner(
     return runners.choose(name, events)
 
 
+def fresh_folder(site: Site, name: str) -> Path:
+    """Beside the build's work folder, so that no link that the build left can redirect a write."""
+    folder = site.host("work").parent / name
+    folder.mkdir()
+    return folder
+
+
 def new_log(name: str, cache: Cache) -> Path:
     return cache.folder("logs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
 
@@ -39,7 +46,9 @@ def build_site(
     """Yield the toolchain, with the patched source in the work folder's `src`."""
     events.stage("fetch source")
     archive = fetch_source(plan.name, plan.pin, cache)
-    with work_folder(plan.name, runner.isolated, cache, events) as work:
+    with work_folder(plan.name, runner.isolated, cache, events) as folder:
+        work = folder / "build"
+        work.mkdir()
         unpack_source(archive, plan.patches, work / "src")
         events.stage("install toolchain")
         installer = Installer(cache, runner.seen_at)

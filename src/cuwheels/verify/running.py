@@ -7,6 +7,7 @@ from packaging.version import Version
 
 from cuwheels.binary.coverage import best, service
 from cuwheels.diagnose.findings import Finding
+from cuwheels.files import write_atomically
 from cuwheels.plan import Plan
 from cuwheels.run.site import Site
 from cuwheels.spec.archs import Arch
@@ -76,7 +77,7 @@ def _smoke_test(plan: Plan) -> str:
 
 
 def _run_python(site: Site, code: str, gpu: bool = False) -> tuple[int, str]:
-    (site.host("work") / "check.py").write_text(code, encoding="utf-8")
+    write_atomically(site.host("work") / "check.py", code.encode())  # replaces a planted link
     # NVML numbers GPUs in this order.
     site = site.with_env({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
     return site.attempt(site.python, "check.py", gpu=gpu)
