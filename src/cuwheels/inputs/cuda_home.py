@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from cuwheels.cache import Cache
+from cuwheels.files import write_atomically
 from cuwheels.inputs import conda, pypi
 from cuwheels.inputs.stand_in import write_stand_in
 from cuwheels.spec.archs import parse_archs
@@ -68,5 +69,8 @@ def _from_conda(lock: Lock, home: Path, cache: Cache) -> list[Path]:
     """NVIDIA's CUDA 12 wheels have no nvcc."""
     prefix = home / ".conda"
     conda.install(lock.conda["cuda"], prefix, prefix, cache)
+    # Once moved, the profile's ../../bin would be the host's /bin, and find the host's gcc.
+    profile = prefix / "bin/nvcc.profile"
+    write_atomically(profile, re.sub(rb"\$\(TOP\)/\.\./[^:\n]*:", b"", profile.read_bytes()))
     target = prefix / "targets/x86_64-linux"
     return [prefix / "bin", prefix / "nvvm", target / "include", target / "lib"]
