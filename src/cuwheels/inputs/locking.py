@@ -22,7 +22,7 @@ from cuwheels.spec.stack import PLATFORM, Stack
 Request = dict[str, tuple[str, ...]]
 
 # The host's programs are kept off PATH, so the usual shell tools come from the lock too.
-SHELL_TOOLS = ("bash", "coreutils", "findutils", "grep", "make", "sed")
+SHELL_TOOLS = ("bash", "coreutils", "findutils", "git", "grep", "make", "sed")
 # torch's CUDA headers include those of cuBLAS, cuSPARSE and cuSOLVER.
 CUDA_COMPONENTS = (
     "cccl,crt,cublas,cudart,cuobjdump,curand,cusolver,cusparse,nvcc,nvdisasm,nvjitlink,nvrtc,nvvm"
