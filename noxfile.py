@@ -49,7 +49,7 @@ def lint(session):
 @nox.session
 def tests(session):
     """Run the tests; `-- -m "not toolchain"` leaves out those that compile."""
-    run_python(session, "-m", "pytest", *session.posargs, extra="dev")
+    run_python(session, "-m", "pytest", "-n2", "--dist=loadfile", *session.posargs, extra="dev")
 
 
 @nox.session(name="check-reuse")

@@ -1,4 +1,5 @@
 import os
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -28,6 +29,8 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
     share_settings()
+    # A background job inherits an ignored SIGINT, and so would the builds that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch:
         for name in ("TORCH_CUDA_ARCH_LIST", "VIRTUAL_ENV", "CONDA_PREFIX"):
             patch.delenv(name, raising=False)
