@@ -81,7 +81,9 @@ def test_another_user_folder_locale_and_job_count_give_the_same_bytes(user, firs
 
 
 def test_a_host_build_resumes_after_kill_9(user):
-    before = user.saved_steps() + 2  # the probe has two
+    # A sandbox build's ptxas steps would serve here too.
+    shutil.rmtree(user.home / ".cache/cuwheels/v1/steps", ignore_errors=True)
+    before = 2  # the probe's
     with user.start("build", "--runner=host", "--out=host", "--offline") as process:
         while user.saved_steps() <= before:
             assert process.poll() is None, process.stderr.read()
