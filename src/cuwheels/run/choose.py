@@ -47,19 +47,21 @@ class Runners:
         return HostRunner()
 
     def _container(self) -> Runner:
-        problem: str | None = "neither Docker nor Podman was found"
+        problems: dict[str, str] = {}
         for program in engine_programs():
             try:
                 engine = connect(program)
                 image = engine.image_from(self.base_image, self.cache.offline)
             except Unusable as refusal:
-                problem = str(refusal)
+                problems[program] = str(refusal)
                 continue
             for flags in flag_choices(engine):
                 runner = ContainerRunner(engine, image, flags)
                 if not (problem := runner.why_unusable(self.cache.folder("tmp"))):
                     return runner
-        raise Unusable(problem)
+                problems[program] = problem
+        reasons = "; ".join(f"{Path(program).name}: {why}" for program, why in problems.items())
+        raise Unusable(reasons or "neither Docker nor Podman was found")
 
     def _sandbox(self) -> Runner:
         problem = None
