@@ -30,6 +30,12 @@ for path in sorted(ROOT.glob("recipes/*.toml")):
     add_build_session(path.stem)
 
 
+@nox.session(name="build-all")
+def build_all(session):
+    """Build every recipe of a stack that is not up to date, and end with a table."""
+    run_python(session, "-m", "cuwheels", "build", "--all", *session.posargs)
+
+
 @nox.session
 def verify(session):
     """Verify the given wheels as one set; by default, each wheel in dist/ alone."""
@@ -50,6 +56,24 @@ def lint(session):
 def tests(session):
     """Run the tests; `-- -m "not toolchain"` leaves out those that compile."""
     run_python(session, "-m", "pytest", "-n2", "--dist=loadfile", *session.posargs, extra="dev")
+
+
+@nox.session(name="check-upstream")
+def check_upstream(session):
+    """Run the checks of recipes that have not been built on upstream's nearest wheels."""
+    run_python(session, "scripts/check_upstream.py", *session.posargs)
+
+
+@nox.session(name="check-switches")
+def check_switches(session):
+    """Run those recipes' build commands on small trees that demand upstream's switches."""
+    run_python(session, "-m", "pytest", "-m", "switches", *session.posargs, extra="dev")
+
+
+@nox.session(name="try-vllm")
+def try_vllm(session):
+    """Run the vllm recipe on the sdist of 0.23.0, as far as PyPI has its sources."""
+    run_python(session, "scripts/try_vllm.py", *session.posargs)
 
 
 @nox.session(name="check-reuse")

@@ -15,6 +15,7 @@ from cuwheels.cli.display import Display
 from cuwheels.inputs.cuda_home import install_cuda
 from cuwheels.inputs.locking import Locker
 from cuwheels.spec.catalog import DEFAULT_STACK, load_stack
+from cuwheels.spec.lock import LockedToolkit
 
 ENTRY = re.compile(r"Fatbin (elf|ptx) code:\n=+\narch = sm_(\w+)\ncode version = \[(\d+),(\d+)\]")
 
@@ -53,7 +54,7 @@ def main():
     arguments, cache = parser.parse_args(), Cache.default()
     with Display() as display:
         toolchain = Locker(load_stack(arguments.stack), cache, display).toolchain()
-    cuobjdump = install_cuda(toolchain, cache) / "bin/cuobjdump"
+    cuobjdump = install_cuda(LockedToolkit.of(toolchain), cache) / "bin/cuobjdump"
     disagreements = 0
     for wheel in arguments.wheels:
         started = time.monotonic()

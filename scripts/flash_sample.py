@@ -7,7 +7,7 @@ from cuwheels.cache import Cache
 from cuwheels.cli.options import make_limits
 from cuwheels.inputs.locking import Locker
 from cuwheels.inputs.network import share_settings
-from cuwheels.pipeline.compiling import compile_wheel
+from cuwheels.pipeline.compiling import compile_wheels
 from cuwheels.pipeline.prepare import build_site, start_runner
 from cuwheels.plan import GpuRequest, make_plan
 from cuwheels.spec.archs import parse_archs
@@ -33,5 +33,5 @@ def sample_site(plan, sources, display):
 
 
 def compile_sample(plan, site, display):
-    """Return the wheel and the tally."""
-    return compile_wheel(plan, site, make_limits(), Cache.default(), True, display)
+    """Return the wheels and the tally."""
+    return compile_wheels(plan, site, make_limits(), Cache.default(), True, display)

@@ -1,24 +1,28 @@
-"""Write the tables of recipe and stack keys in the manual, from the models."""
+"""Write the manual's tables: the keys from the models, and what is proven from the recipes."""
 
 import json
 import re
 from pathlib import Path
+from typing import get_args
 
+from cuwheels.spec.catalog import load_recipe, recipe_names
 from cuwheels.spec.document import model_in
-from cuwheels.spec.recipe import Recipe
+from cuwheels.spec.recipe import Proof, Recipe
 from cuwheels.spec.stack import Stack
 
-PAGE = Path(__file__).parents[1] / "docs/recipes.md"
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "docs/recipes.md", ROOT / "docs/packages.md"]
+LEVELS = get_args(Proof.model_fields["level"].annotation)
 
 
-def rows(model, prefix=""):
+def key_rows(model, prefix=""):
     for field in model.model_fields.values():
         key, meaning = prefix + field.alias, " ".join((field.description or "").split())
         table = model_in(field.annotation)
         if meaning:
-            yield f"| `{key}` | {default_of(field)} | {meaning} |"
+            yield f"`{key}`", default_of(field), meaning
         if table and not prefix:  # an override's tables are those of the recipe
-            yield from rows(table, f"{key}.")
+            yield from key_rows(table, f"{key}.")
 
 
 def default_of(field):
@@ -27,14 +31,31 @@ def default_of(field):
     return "" if field.default in (None, "", (), {}) else f"`{json.dumps(field.default)}`"
 
 
+def tables():
+    recipes = [load_recipe(name).recipe for name in recipe_names()]
+    by_level = {}
+    for recipe in sorted(recipes, key=lambda r: LEVELS.index(r.proof.level)):
+        by_level.setdefault(recipe.proof.level, []).append(f"{recipe.name} {recipe.pin[0].version}")
+    proofs = [(f"`{r.name}`", r.pin[0].version, r.proof.level, r.proof.detail) for r in recipes]
+    return {
+        "recipe keys": [("Key", "Default", "Meaning"), *key_rows(Recipe)],
+        "stack keys": [("Key", "Default", "Meaning"), *key_rows(Stack)],
+        "proofs": [("Recipe", "Version", "How far", "What was run"), *proofs],
+        "recipes": [("How far proven", "Recipes")]
+        + [(level.capitalize(), ", ".join(names)) for level, names in by_level.items()],
+    }
+
+
 def with_tables(page):
-    for name, model in {"recipe": Recipe, "stack": Stack}.items():
-        table = "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows(model)])
-        start, end = f"<!-- {name} keys -->", "<!-- end -->"
-        old = re.search(f"{start}.*?{end}", page, re.DOTALL)[0]
-        page = page.replace(old, f"{start}\n{table}\n{end}")
+    for name, (head, *rows) in tables().items():
+        lines = [f"| {' | '.join(row)} |" for row in (head, *rows)]
+        lines.insert(1, "|---" * len(head) + "|")
+        start, end = f"<!-- {name} -->", "<!-- end -->"
+        if old := re.search(f"{start}.*?{end}", page, re.DOTALL):
+            page = page.replace(old[0], "\n".join([start, *lines, end]))
     return page
 
 
 if __name__ == "__main__":
-    PAGE.write_text(with_tables(PAGE.read_text()))
+    for path in PAGES:
+        path.write_text(with_tables(path.read_text()))

@@ -97,6 +97,12 @@ def git(folder, *arguments):
     return subprocess.check_output(command, cwd=folder, text=True, stderr=subprocess.PIPE).strip()
 
 
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
 def commit_all(folder):
     git(folder, "init", "--quiet")
     git(folder, "add", "--all")

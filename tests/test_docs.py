@@ -8,19 +8,19 @@ from cuwheels.spec.catalog import load_recipe, recipe_names
 ROOT = TESTS.parent
 
 
-def test_the_tables_of_keys_are_current():
+def test_the_generated_tables_are_current():
     script = runpy.run_path(ROOT / "scripts/write_reference.py")
-    page = script["PAGE"].read_text()
-    assert script["with_tables"](page) == page
+    for page in script["PAGES"]:
+        assert script["with_tables"](page.read_text()) == page.read_text()
+
+
+def test_the_core_names_no_package():
+    names = {name.replace("-", ".") for name in recipe_names()} - {"torch", "triton"}
+    for path in (ROOT / "src").rglob("*.py"):
+        assert not re.search(f"[\"']({'|'.join(names)})[\"']", path.read_text()), path
 
 
 def test_the_example_recipe_is_valid(tmp_path):
     example = re.search("```toml\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)[1]
     (tmp_path / "example.toml").write_text(example.replace("<40 hex digits>", "0" * 40))
     assert load_recipe(str(tmp_path / "example.toml")).name == "my-ext"
-
-
-def test_the_readme_lists_every_recipe_at_its_version():
-    for recipe in map(load_recipe, recipe_names()):
-        row = f"| `{recipe.name}` | {recipe.recipe.pin[0].version} |"
-        assert row in (ROOT / "README.md").read_text()

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -44,6 +45,13 @@ def test_a_tuning_variable_changes_the_key(folder):
 )
 def test_a_call_with_files_that_are_not_accounted_for_is_no_step(folder, extra):
     assert parse_step("ptxas", ["k.ptx", "-o", "k.cubin", *extra.split()]) is None
+
+
+@pytest.mark.parametrize("own", ["-gencode a=1", "-gencode=a=1", "--generate-code=a=1"])
+def test_a_packages_own_targets_can_be_replaced(own):
+    config = replace(CONFIG, gencode=["-gencode=planned"])
+    arguments = flags.nvcc_arguments([*own.split(), "k.cu", "-o", "k.o"], config)
+    assert arguments[:4] == ["k.cu", "-o", "k.o", "-gencode=planned"]
 
 
 def test_nvcc_gets_the_same_flags_for_every_python():

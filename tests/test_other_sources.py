@@ -11,7 +11,7 @@ from cuwheels.binary.wheel import open_wheel
 from cuwheels.finish.record import read_record
 from cuwheels.plan import Selection, make_plan
 from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack
-from cuwheels.spec.recipe import Pin
+from cuwheels.spec.pins import Pin
 
 TAG = "torch2.12.0.cu133"
 

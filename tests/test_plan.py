@@ -4,6 +4,8 @@ from support import copy_stack, in_process
 from cuwheels.plan import GpuRequest, make_plan
 from cuwheels.spec.archs import parse_archs
 from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack
+from cuwheels.spec.document import load_toml
+from cuwheels.spec.lock import Lock
 
 
 @pytest.fixture
@@ -67,6 +69,45 @@ def test_a_gpu_of_the_stack_is_shown_as_not_served(plan, tmp_path):
 def test_a_bad_option_is_bad_input(plan):
     assert "--arch" in plan("xformers", "--arch", "8.0", code=2)
     assert "Python '3.1'" in plan("xformers", "--python", "3.1", code=2)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "version", "targets"),
+    [
+        ("flashinfer", "0.6.12+torch2.12.0.cu133", "80 86 89 90a 100a 120f"),
+        ("vllm", "0.23.1.dev0+gc621af169.torch2.12.0.cu133", "80 86 89 90 100 120"),
+        ("mslk", "1.2.0+torch2.12.0.cu133", "100a 120a"),
+        ("triton", "3.7.0+torch2.12.0.cu133", ""),
+        ("torch", "2.12.0+cu133", "80 86 90 100 120"),
+    ],
+)
+def test_the_larger_recipes_on_their_usual_stack(plan, recipe, version, targets):
+    build = plan(recipe)
+    assert (build["version"], build["targets"]) == (version, [f"sm_{t}" for t in targets.split()])
+    assert any("never been built whole" in note for note in build["notes"])
+
+
+def test_the_driver_that_vllms_ptx_needs_is_announced(plan):
+    assert "need driver 610" in plan("vllm")["notes"][0]
+
+
+@pytest.mark.parametrize("stack", ["torch2.11.0-cu130", DEFAULT_STACK])
+def test_triton_is_the_version_that_torch_pins(plan, stack):
+    lock = load_toml(load_stack(stack).lock_folder / "python3.12.toml", Lock)
+    (pinned,) = (package.version for package in lock.pypi["torch"] if package.name == "triton")
+    assert plan("triton", "--stack", stack)["version"].startswith(f"{pinned}+")
+
+
+def test_another_stack_takes_its_own_pins_or_says_that_there_is_none(plan):
+    assert plan("torchvision", "--stack", "torch2.11.0-cu130")["version"].startswith("0.26.0+")
+    assert "no pin for torch 2.8.0" in plan("torchaudio", "--stack", "torch2.8.0-cu129", code=2)
+    assert "already built" in plan("torch", "--stack", DEFAULT_STACK, code=2)
+
+
+def test_a_variant_joins_the_tag_before_the_targets(plan):
+    build = plan("flashinfer", "--variant", "core", "--archs", "8.0")
+    assert build["version"] == "0.6.12+torch2.12.0.cu133.core.sm80"
+    assert "no variant 'cor'" in plan("flashinfer", "--variant", "cor", code=2)
 
 
 def test_a_package_gets_the_targets_in_its_own_dialect():

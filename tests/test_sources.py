@@ -9,7 +9,7 @@ from cuwheels.errors import BuildFailed, FetchFailed
 from cuwheels.inputs import network
 from cuwheels.inputs.source import fetch_source, unpack_source
 from cuwheels.spec.catalog import Patch
-from cuwheels.spec.recipe import Pin
+from cuwheels.spec.pins import Pin
 
 HEADER = "third_party/common/constants.h"
 PATCH = f"""Why.

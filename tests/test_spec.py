@@ -5,9 +5,12 @@ from cuwheels.cache import Cache
 from cuwheels.errors import BadInput
 from cuwheels.inputs import conda, pypi
 from cuwheels.inputs.locking import Locker
-from cuwheels.spec.catalog import DATA, load_recipe, load_stack, recipe_names, stack_names
+from cuwheels.pipeline.build_all import recipes_of
+from cuwheels.spec.catalog import DATA, DEFAULT_STACK, load_recipe, load_stack, stack_names
 
-XFORMERS = (DATA / "recipes/xformers.toml").read_text().replace('gpu = "checks/xformers.py"', "")
+XFORMERS = (
+    (DATA / "recipes/xformers.toml").read_text().replace('gpu = "checks/xformers-gpu.py"', "")
+)
 
 
 @pytest.mark.parametrize(
@@ -52,12 +55,12 @@ def test_shipped_locks_are_complete_and_never_resolved_again(stack, tmp_path, mo
     stack_file = load_stack(stack)
     locker = Locker(stack_file, Cache(tmp_path), Quiet())
     for python in stack_file.stack.pythons:
-        for name in recipe_names():
-            versions = {
-                p.name: p.version
-                for p in locker.locks(load_recipe(name), python).environment("build").packages
-            }
-            assert versions["torch"] == stack_file.stack.torch
+        has_all = stack.startswith(DEFAULT_STACK) and python == "3.12"
+        first_three = map(load_recipe, ["xformers", "causal-conv1d", "flash-attn"])
+        for recipe_file in recipes_of(stack_file) if has_all else first_three:
+            packages = locker.locks(recipe_file, python).environment("build").packages
+            torch = [package.version for package in packages if package.name == "torch"]
+            assert torch == ([] if stack_file.stack.torch_recipe else [stack_file.stack.torch])
     assert not any("://" in path.read_text() for path in stack_file.lock_folder.iterdir())
 
 

@@ -16,6 +16,10 @@ class BadInput(CuwheelsError):
     exit_code = 2
 
 
+class NoPin(BadInput):
+    """A recipe has no version for this stack."""
+
+
 class FetchFailed(CuwheelsError):
     """A source or a tool could not be fetched, or is not what was pinned."""
 

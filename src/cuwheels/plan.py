@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from string import Template
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cuwheels.errors import BadInput
@@ -13,7 +12,9 @@ from cuwheels.spec.archs import Arch, dialects, merge, parse_archs
 from cuwheels.spec.catalog import Patch, RecipeFile, StackFile
 from cuwheels.spec.facts import Toolkit, known_toolkit
 from cuwheels.spec.feasibility import check_stack, why_not_compiled
-from cuwheels.spec.recipe import Cuda, Pin, Recipe
+from cuwheels.spec.pins import Fixed, Pin
+from cuwheels.spec.placeholders import FOLDERS
+from cuwheels.spec.recipe import Cuda, Recipe
 from cuwheels.spec.stack import PYTHON_VERSION, Stack
 
 
@@ -21,7 +22,7 @@ from cuwheels.spec.stack import PYTHON_VERSION, Stack
 class GpuRequest:
     gpus: tuple[Arch, ...]
     origin: str
-    """Such as "--archs", "TORCH_CUDA_ARCH_LIST" or "stack". Only a stack's may go unserved."""
+    """Such as "--archs", "TORCH_CUDA_ARCH_LIST" or "record"."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,12 @@ class Selection:
     pin: Pin
     label: str = ""
     """Joins the local tag when the version alone would not tell it from a release."""
+    extras: dict[str, Fixed] = field(default_factory=dict)
+    """The recipe's extra sources, once they are locked."""
+
+    @classmethod
+    def of(cls, pin: Pin) -> "Selection":
+        return cls(pin, f"g{str(pin.commit)[:9]}" if pin.unreleased else "")
 
 
 @dataclass(frozen=True)
@@ -38,12 +45,13 @@ class Plan:
     recipe_file: RecipeFile
     stack_file: StackFile
     recipe: Recipe
-    """With the overrides for this version and torch applied."""
+    """With the overrides for this version and stack, and the variant, applied."""
     source: Selection
     python: str
     gpu_origin: str
     served_by: dict[Arch, Arch | None]
     version: str
+    variant: str = ""
 
     @property
     def name(self) -> str:
@@ -62,14 +70,48 @@ class Plan:
         return tuple(self.recipe_file.patches[path] for path in self.recipe.build.patches)
 
     @property
+    def before(self) -> bytes | None:
+        return self.recipe_file.scripts.get(self.recipe.build.before or "")
+
+    @property
+    def gpu_check(self) -> bytes | None:
+        return self.recipe_file.scripts.get(self.recipe.check.gpu or "")
+
+    @property
     def targets(self) -> tuple[Arch, ...]:
-        return _targets(self.served_by)
+        return _targets(self.served_by, self.recipe.cuda)
+
+    @property
+    def cubins(self) -> tuple[Arch, ...]:
+        return tuple(t for t in self.targets if t not in (self.recipe.cuda.ptx_only or ()))
+
+    @property
+    def ptx(self) -> tuple[Arch, ...]:
+        return tuple(t for t in self.targets if t.ptx or t not in self.cubins)
+
+    @property
+    def gencode_flags(self) -> list[str]:
+        codes = [(t, t.sm) for t in self.cubins] + [(t, t.compute) for t in self.ptx]
+        return [f"-gencode=arch={target.compute},code={code}" for target, code in codes]
+
+    @property
+    def added_requirements(self) -> list[str]:
+        return self.recipe_file.added_requirements(self.recipe, self.stack)
 
     @property
     def build_env(self) -> dict[str, str]:
-        values = {**dialects(self.targets), "version": self.pin.version}
+        """With the folders still as placeholders, so that it names no runner's paths."""
+        return self.env_in({})
+
+    def env_in(self, folders: dict[str, str]) -> dict[str, str]:
         env = {"TORCH_CUDA_ARCH_LIST": "${archs_torch}", **self.recipe.build.env}
-        return {name: Template(value).substitute(values) for name, value in env.items()}
+        return {name: self.expand(value, folders) for name, value in env.items()}
+
+    def expand(self, text: str, folders: dict[str, str] | None = None) -> str:
+        values = dialects(self.targets) | self.stack.placeholders
+        values |= {"version": self.pin.version, "full_version": self.version}
+        values |= {name: f"${{{name}}}" for name in FOLDERS} | (folders or {})
+        return Template(text).substitute(values)
 
     @property
     def nvcc_flags(self) -> tuple[str, ...]:
@@ -79,13 +121,18 @@ class Plan:
     @property
     def cpu_minutes(self) -> float | None:
         per_target = self.recipe.cost.cpu_minutes_per_target
-        return per_target and per_target * len(self.targets)
+        return per_target and per_target * max(1, len(self.targets))
 
     @property
     def notes(self) -> list[str]:
-        if self.stack.nvcc_has_seed:
-            return []
-        return ["Reproducibility is unproven: below CUDA 12.9, nvcc has no seed option."]
+        notes = [self.expand(note) for note in self.recipe.notes]
+        if self.variant:
+            notes.append(f"Variant {self.variant}: {self.recipe.variant[self.variant].about}")
+        if (proof := self.recipe.proof) and proof.level != "built and verified":
+            notes.append(f"This recipe has never been built whole: {proof.level}. {proof.detail}")
+        if not self.stack.nvcc_has_seed:
+            notes.append("Reproducibility is unproven: below CUDA 12.9, nvcc has no seed option.")
+        return notes
 
 
 def requested_gpus(
@@ -109,15 +156,21 @@ def make_plan(
     python: str | None = None,
     source: Selection | None = None,
     toolkit: Toolkit | None = None,
+    variant: str = "",
 ) -> Plan:
     """`toolkit` is what the real one said of itself, which wins over the table of facts."""
     stack = stack_file.stack
-    request = request or GpuRequest(stack.gpus, "stack")
     python = check_python_version(python or stack.pythons[0])
     toolkit = toolkit or known_toolkit(stack.cuda)
     check_stack(stack, [python], toolkit)
-    source = source or Selection(choose_pin(recipe_file.recipe, stack))
-    recipe = recipe_file.recipe.for_versions(source.pin.version, stack.torch)
+    source = source or Selection.of(recipe_file.recipe.pin_for(stack))
+    recipe = recipe_file.recipe.applied(stack, source.pin.version, variant)
+    recipe_file.added_requirements(recipe, stack)  # a recipe that it follows may have no pin
+    if recipe.is_torch and not stack.torch_recipe:
+        raise BadInput(
+            f"{stack_file.name} takes a torch that is already built.",
+            "Leave out --stack, or name a stack that has `torch-recipe`.",
+        )
 
     def serve(gpus: tuple[Arch, ...]) -> dict[Arch, Arch | None]:
         closest = {gpu: _target_for(gpu, recipe.cuda) for gpu in gpus}
@@ -126,37 +179,39 @@ def make_plan(
             for g, t in closest.items()
         }
 
-    served_by = serve(request.gpus)
+    usual = recipe.cuda.default_gpus or stack.gpus
+    by_default = {gpu: t if gpu in usual else None for gpu, t in serve(stack.gpus).items()}
+    origin, served_by = (request.origin, serve(request.gpus)) if request else ("stack", by_default)
     unserved = [gpu for gpu, target in served_by.items() if target is None]
-    if unserved and (request.origin != "stack" or len(unserved) == len(served_by)):
+    if unserved and (request or len(unserved) == len(served_by)):
         reason = why_not_compiled(unserved[0], stack, toolkit) or _what_it_builds(recipe.cuda)
         raise BadInput(
             f"{recipe.name} cannot be built for {' '.join(map(str, unserved))} "
-            f"(from {request.origin}): {reason}.",
+            f"(from {origin}): {reason}.",
             "Pass --archs with GPUs that it can serve, or choose another --stack.",
         )
 
-    parts = [source.label, stack.local_tag]
-    if (targets := _targets(served_by)) != _targets(serve(stack.gpus)):
+    parts = [source.label, stack.cuda_tag if recipe.is_torch else stack.local_tag, variant]
+    if (targets := _targets(served_by, recipe.cuda)) != _targets(by_default, recipe.cuda):
         parts += [f"sm{t.digits}{'ptx' if t.ptx else ''}" for t in targets]
     version = f"{Version(source.pin.version).public}+{'.'.join(filter(None, parts))}"
-    return Plan(recipe_file, stack_file, recipe, source, python, request.origin, served_by, version)
+    return Plan(
+        recipe_file, stack_file, recipe, source, python, origin, served_by, version, variant
+    )
+
+
+def torch_plan(plan: Plan) -> Plan | None:
+    """The build that has to come first, on a stack whose torch comes from a recipe."""
+    if plan.recipe.is_torch or plan.stack_file.built_torch:
+        return None
+    recipe_file = plan.stack_file.torch_recipe()
+    return make_plan(recipe_file, plan.stack_file, python=plan.python) if recipe_file else None
 
 
 def check_python_version(python: str) -> str:
     if not re.fullmatch(PYTHON_VERSION, python):
         raise BadInput(f"Cannot build for Python {python!r}.", "Give 3.10 or later, as in 3.12.")
     return python
-
-
-def choose_pin(recipe: Recipe, stack: Stack) -> Pin:
-    for pin in recipe.pin:
-        if SpecifierSet(pin.torch).contains(Version(stack.torch).base_version):
-            return pin
-    raise BadInput(
-        f"{recipe.name} has no pin for torch {stack.torch}.",
-        "Name a version with --ref, choose another --stack, or add a [[pin]] to the recipe.",
-    )
 
 
 def _target_for(wanted: Arch, cuda: Cuda) -> Arch | None:
@@ -171,7 +226,11 @@ def _target_for(wanted: Arch, cuda: Cuda) -> Arch | None:
     return wanted if known and suffixes <= set(cuda.suffixes) else None
 
 
-def _targets(served_by: dict[Arch, Arch | None]) -> tuple[Arch, ...]:
+def _targets(served_by: dict[Arch, Arch | None], cuda: Cuda) -> tuple[Arch, ...]:
+    if cuda.kernels == "none":
+        return ()
+    if cuda.kernels == "fixed":
+        return cuda.targets or ()
     return merge(filter(None, served_by.values()))
 
 

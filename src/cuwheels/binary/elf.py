@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO, Any
 
 from elftools.common.exceptions import ELFError
@@ -38,6 +39,11 @@ class Binary:
     @property
     def has_device_code(self) -> bool:
         return bool(self.cubins or self.ptx)
+
+    @property
+    def outside_rpath(self) -> list[str]:
+        """The RPATH entries that do not start from the binary's own folder."""
+        return [entry for entry in self.rpath if not entry.startswith(("$ORIGIN", "${ORIGIN}"))]
 
     def floor(self, family: str) -> str | None:
         """The newest needed version of a family such as "GLIBC" or "GLIBCXX"."""
@@ -98,6 +104,14 @@ def read_binary(file: IO[bytes], path: str, with_device_code: bool = True) -> Bi
             imports=imports,
             exports=exports,
         )
+
+
+def read_file(path: Path) -> Binary | None:
+    """The linking facts of a file on disk, if it is a library or a program."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return read_binary(file, path.name, with_device_code=False) if is_elf(file) else None
 
 
 def fatbin_entries(elf: ELFFile) -> Iterator[Entry]:

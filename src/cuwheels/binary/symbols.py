@@ -4,6 +4,8 @@ import ctypes
 from functools import cache
 from typing import Any
 
+TORCH_SYMBOL = r"_Z\D*(3c10|2at|5torch|6caffe2)|aoti_torch_|torch_|THP"
+
 
 def demangle(symbol: str) -> str:
     """Return the symbol itself if it is not C++, or if this machine has no libstdc++."""

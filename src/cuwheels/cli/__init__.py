@@ -19,7 +19,10 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 # A command's module is imported only when it runs.
-for _name in ("plan", "build", "fetch", "lock", "matrix", "env", "inspect", "verify", "reproduce"):
+for _name in (
+    *("plan", "build", "fetch", "new", "lock", "matrix", "env"),
+    *("inspect", "verify", "reproduce"),
+):
     app.command(f"cuwheels.cli.{_name}:{_name}", name=_name)
 
 

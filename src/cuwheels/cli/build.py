@@ -1,5 +1,5 @@
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -7,9 +7,10 @@ from cyclopts import Parameter
 
 from cuwheels.cache import Cache
 from cuwheels.cli import options
+from cuwheels.cli.build_all import build_every_recipe
+from cuwheels.cli.describe import describe_built, describe_plan
 from cuwheels.cli.display import Display, duration
 from cuwheels.cli.output import show, show_json
-from cuwheels.cli.plan import describe
 from cuwheels.cli.planning import DEFAULTS, What
 from cuwheels.errors import BadInput
 from cuwheels.inputs.environment import active_python, read_environment
@@ -22,6 +23,9 @@ from cuwheels.plan import Plan
 def build(
     *recipes: str,
     what: What = DEFAULTS,
+    every_recipe: Annotated[
+        bool, Parameter(name="--all", help="Build every recipe of the stack, and end with a table.")
+    ] = False,
     out: Annotated[Path, Parameter(help="Wheels go in a folder per stack here.")] = Path("dist"),
     install: Annotated[
         bool, Parameter(help="Install into --env, or else into the active environment.")
@@ -31,8 +35,11 @@ def build(
     memory: options.MemoryOption = None,
     offline: options.OfflineOption = False,
     no_cache: Annotated[bool, Parameter(help="Compile everything, and store nothing.")] = False,
+    pinned_only: Annotated[
+        bool, Parameter(help="Refuse a source that has no commit or hash yet, as a release must.")
+    ] = False,
     json: options.JsonOption = False,
-) -> None:
+) -> int:
     """Build and verify wheels.
 
     Example: `cuwheels build flash-attn --env .venv/bin/python --install`
@@ -43,10 +50,10 @@ def build(
         what = replace(what, env=str(active))
     share_settings()
     cache, environment = Cache.default(offline), what.environment()
-    plans = what.plans(recipes, environment, cache)
-    chosen = pipeline.Options(out, options.make_limits(jobs, memory), runner, not no_cache)
-    results = []
-    for plan in plans:
+    limits = options.make_limits(jobs, memory)
+    chosen = pipeline.Options(out, limits, runner, not no_cache, pinned_only=pinned_only)
+
+    def build_one(plan: Plan) -> pipeline.Built:
         with Display() as display:
             _announce(plan, display)
             if environment is None:
@@ -54,19 +61,32 @@ def build(
             built = pipeline.build(plan, chosen, cache, display)
             _summarise(built, display)
             if environment:
-                check_in(environment, built.wheel, plan, cache, display)
+                check_in(environment, built.wheels, plan, cache, display)
             if environment and install:
-                install_in(environment, built.wheel, plan.name, cache)
+                install_in(environment, built.wheels, plan, cache)
                 display.note(f"Installed into {environment.executable}")
-        results.append(describe(plan) | _describe(built))
+        return built
+
+    if every_recipe:
+        if recipes or what.ref or what.source or what.variant:
+            raise BadInput(
+                "--all builds each recipe as it is pinned.",
+                "Name no recipe, --ref, --source or --variant.",
+            )
+        return build_every_recipe(what, environment, cache, build_one, json)
+    results = []
+    for plan in what.plans(recipes, environment, cache):
+        built = build_one(plan)
+        results.append(describe_plan(plan) | describe_built(built))
         if not json:
-            show(str(built.wheel))
+            show("\n".join(map(str, built.wheels)))
     if json:
         show_json({"ok": True, "builds": results})
+    return 0
 
 
 def _announce(plan: Plan, display: Display) -> None:
-    targets = " ".join(map(str, plan.targets))
+    targets = " ".join(map(str, plan.targets)) or "none"
     display.note(f"{plan.name} {plan.version}: targets {targets} (GPUs from {plan.gpu_origin})")
     if unserved := [str(gpu) for gpu, target in plan.served_by.items() if target is None]:
         display.note(f"Not served: {' '.join(unserved)}")
@@ -96,15 +116,3 @@ def _summarise(built: pipeline.Built, display: Display) -> None:
         f"Built {built.wheel.stat().st_size / 1e6:.1f} MB in {duration(report.seconds)}: "
         f"{report.steps_run} steps run, {report.steps_cached} cached."
     )
-
-
-def _describe(built: pipeline.Built) -> dict[str, object]:
-    return {
-        "wheel": str(built.wheel),
-        "sha256": built.report.sha256,
-        "up_to_date": built.up_to_date,
-        "runner": built.report.runner,
-        "steps_run": 0 if built.up_to_date else built.report.steps_run,
-        "steps_cached": 0 if built.up_to_date else built.report.steps_cached,
-        "findings": [asdict(finding) for finding in built.report.findings],
-    }

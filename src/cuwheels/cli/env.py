@@ -12,6 +12,7 @@ from cuwheels.machine import gpu_capabilities
 from cuwheels.run.host import HostRunner
 from cuwheels.spec.archs import dialects, parse_archs
 from cuwheels.spec.catalog import DEFAULT_STACK, load_stack
+from cuwheels.spec.lock import LockedToolkit
 
 
 def env(
@@ -30,7 +31,7 @@ def env(
     with Display() as display:
         toolchain = Locker(stack_file, cache, display).toolchain()
         display.stage("install toolchain")
-        cuda = install_cuda(toolchain, cache)
+        cuda = install_cuda(LockedToolkit.of(toolchain), cache)
         compilers = Installer(cache, HostRunner().seen_at).compilers(toolchain)
     values = {
         "CUDA_HOME": str(cuda),

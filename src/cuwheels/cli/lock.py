@@ -1,3 +1,4 @@
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -6,19 +7,21 @@ from cyclopts import Parameter
 from cuwheels.cache import Cache
 from cuwheels.cli.display import Display
 from cuwheels.cli.output import show
-from cuwheels.errors import BadInput
+from cuwheels.errors import BadInput, NoPin, Unresolvable
 from cuwheels.inputs.locking import Locker
 from cuwheels.inputs.network import share_settings
+from cuwheels.inputs.source_locking import with_fixed_sources
 from cuwheels.machine import gpu_capabilities
+from cuwheels.pipeline.build_all import recipes_of
 from cuwheels.pipeline.image import lock_image
-from cuwheels.plan import check_python_version
+from cuwheels.plan import check_python_version, make_plan
 from cuwheels.spec.archs import parse_archs
 from cuwheels.spec.catalog import (
     DEFAULT_STACK,
+    RecipeFile,
     StackFile,
     load_recipe,
     load_stack,
-    recipe_names,
     stack_names,
     user_folder,
 )
@@ -49,7 +52,8 @@ def lock(
     """Pin a stack and its recipes' requirements by hash, or make a new stack.
 
     Only locks that are missing, or whose recipe or stack has changed, are written. To move to
-    newer packages, delete the lock first. With no recipe named, all are locked.
+    newer packages, delete the lock first. With no recipe named, all that suit the stack are locked.
+    A recipe that is named also gets a commit or hash for each source that has none yet.
 
     Example: `cuwheels lock --torch 2.13.0 --cuda 13.3 --python 3.12 3.13`
     """
@@ -63,15 +67,29 @@ def lock(
         stack_file = load_stack(stack or DEFAULT_STACK)
     pythons = pythons or stack_file.stack.pythons
     check_stack(stack_file.stack, pythons, known_toolkit(stack_file.stack.cuda))
-    recipe_files = [load_recipe(name) for name in recipes or recipe_names()]
+    named = [load_recipe(name) for name in recipes]
     share_settings()
     with Display() as display:
         locker = Locker(stack_file, Cache.default(), display, refresh_stale=True)
         for version in pythons:
-            for recipe_file in recipe_files:
+            locker.python(version)
+            for recipe_file in named:
                 locker.locks(recipe_file, version)
+            for recipe_file in [] if named else recipes_of(stack_file):
+                _lock_if_it_suits(recipe_file, version, locker)
+        for recipe_file in named:
+            with suppress(NoPin):  # it may be meant for --ref
+                with_fixed_sources(make_plan(recipe_file, stack_file), locker.cache, display)
         lock_image(stack_file, display)
     show(str(stack_file.path))
+
+
+def _lock_if_it_suits(recipe_file: RecipeFile, python: str, locker: Locker) -> None:
+    try:
+        recipe_file.recipe.pin_for(locker.stack_file.stack)
+        locker.locks(recipe_file, python)
+    except (NoPin, Unresolvable) as error:
+        locker.events.note(f"Not locked: {recipe_file.name} for Python {python}. {error.message}")
 
 
 def _place(stack: Stack, chosen: str | None) -> StackFile:

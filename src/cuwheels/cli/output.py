@@ -29,8 +29,12 @@ def show_findings(findings: Iterable[Finding]) -> None:
         show(f"{finding.severity} [{finding.code}] {finding.message}\n  {finding.fix}")
 
 
-def fail(error: CuwheelsError, as_json: bool) -> NoReturn:
+def show_error(error: CuwheelsError) -> None:
     print(_printable(f"error: {error.message.rstrip()}\n{error.fix}"), file=sys.stderr)
+
+
+def fail(error: CuwheelsError, as_json: bool) -> NoReturn:
+    show_error(error)
     if as_json:
         show_json({"ok": False, "error": {"message": error.message, "fix": error.fix}})
     sys.exit(error.exit_code)

@@ -1,11 +1,14 @@
 from cuwheels.cache import Cache
 from cuwheels.cli import options
+from cuwheels.cli.describe import code_name, describe_plan
 from cuwheels.cli.display import duration
 from cuwheels.cli.output import show, show_json, show_table
 from cuwheels.cli.planning import DEFAULTS, What
 from cuwheels.inputs.network import share_settings
+from cuwheels.inputs.source_locking import unpinned_sources
 from cuwheels.machine import Limits
 from cuwheels.plan import Plan
+from cuwheels.spec.archs import Arch
 
 
 def plan(*recipes: str, what: What = DEFAULTS, json: options.JsonOption = False) -> None:
@@ -14,16 +17,24 @@ def plan(*recipes: str, what: What = DEFAULTS, json: options.JsonOption = False)
     Example: `cuwheels plan flash-attn --archs "8.6 9.0"`
     """
     share_settings()
-    plans, limits = what.plans(recipes, what.environment(), Cache.default()), options.make_limits()
+    cache, limits = Cache.default(), options.make_limits()
+    plans = what.plans(recipes, what.environment(), cache)
     if json:
-        show_json({"builds": [describe(each) | _estimates(each, limits) for each in plans]})
+        show_json(
+            {
+                "builds": [
+                    describe_plan(each)
+                    | _estimates(each, limits)
+                    | {"unpinned": unpinned_sources(each, cache)}
+                    for each in plans
+                ]
+            }
+        )
         return
     for each in plans:
-        show(f"{each.name} {each.version} for Python {each.python}")
+        show(f"{each.name} {each.version} for Python {each.python}, on {each.stack_file.name}")
         show(f"  GPUs from {each.gpu_origin}:")
-        served = each.served_by.items()
-        rows = [(str(gpu), str(t.sm + "+PTX" * t.ptx) if t else "not served") for gpu, t in served]
-        show_table(rows, indent="    ")
+        show_table([(str(g), _code(t, each)) for g, t in each.served_by.items()], indent="    ")
         at_once, memory = _steps_at_once(each, limits), each.recipe.cost.step_memory_gib
         show(
             f"  Memory: up to {memory:g} GiB a step, so {at_once} of {limits.cores} cores can work"
@@ -32,20 +43,16 @@ def plan(*recipes: str, what: What = DEFAULTS, json: options.JsonOption = False)
             show(f"  Time with an empty cache: about {duration(each.cpu_minutes * 60 / at_once)}")
         for note in each.notes:
             show(f"  {note}")
+        if unpinned := unpinned_sources(each, cache):
+            show(f"  No commit or hash yet for {', '.join(unpinned)}: `cuwheels lock {each.name}`.")
 
 
-def describe(plan: Plan) -> dict[str, object]:
-    return {
-        "recipe": plan.name,
-        "version": plan.version,
-        "stack": plan.stack_file.name,
-        "python": plan.python,
-        "targets": [target.sm for target in plan.targets],
-        "ptx": [target.compute for target in plan.targets if target.ptx],
-        "notes": plan.notes,
-        "gpus_from": plan.gpu_origin,
-        "gpus": {str(gpu): target and target.sm for gpu, target in plan.served_by.items()},
-    }
+def _code(target: Arch | None, plan: Plan) -> str:
+    return (
+        code_name(target, plan) + "+PTX" * (target.ptx and bool(plan.targets))
+        if target
+        else "not served"
+    )
 
 
 def _estimates(plan: Plan, limits: Limits) -> dict[str, object]:

@@ -25,6 +25,7 @@ from cuwheels.spec.catalog import (
     load_recipe,
     load_stack,
     recipe_names,
+    stack_names,
 )
 from cuwheels.spec.document import load_toml
 from cuwheels.spec.facts import Toolkit
@@ -39,6 +40,7 @@ class What:
     ] = None
     python: options.PythonOption = None
     archs: options.ArchsOption = None
+    variant: Annotated[str, Parameter(help="A named trim or extension of the recipe.")] = ""
     ref: options.RefOption = None
     source: Annotated[Path | None, Parameter(help="Build this local tree, as it is now.")] = None
     env: Annotated[
@@ -60,15 +62,26 @@ class What:
             raise BadInput("--ref and --source both name the source.", "Give only one.")
         if (self.ref or self.source) and len(recipes) > 1:
             raise BadInput("--ref and --source are for one recipe.", "Build one at a time.")
-        stack_file = self._stack(environment)
-        python = environment.python if environment else self.python
-        request, toolkit = self._gpus(environment), _installed_toolkit(stack_file, cache)
+        stack_file = self.stack_file(environment)
+        is_chosen = bool(self.stack or environment)
         return [
-            make_plan(recipe, stack_file, request, python, self._source(recipe, cache), toolkit)
+            self.plan(recipe, stack_file if is_chosen else _usual_stack(recipe), environment, cache)
             for recipe in [load_recipe(name) for name in recipes]
         ]
 
-    def _stack(self, environment: Environment | None) -> StackFile:
+    def plan(
+        self,
+        recipe: RecipeFile,
+        stack_file: StackFile,
+        environment: Environment | None,
+        cache: Cache,
+    ) -> Plan:
+        python = environment.python if environment else self.python
+        request, source = self.gpus(environment), self._source(recipe, cache)
+        toolkit = _installed_toolkit(stack_file, cache)
+        return make_plan(recipe, stack_file, request, python, source, toolkit, self.variant)
+
+    def stack_file(self, environment: Environment | None) -> StackFile:
         if environment is None:
             return load_stack(self.stack or DEFAULT_STACK)
         where, fix = environment.executable, "Leave it out, and the environment decides."
@@ -81,7 +94,7 @@ class What:
             raise BadInput(f"{where} has torch {torch.version}, unlike --stack.", fix)
         return stack_file
 
-    def _gpus(self, environment: Environment | None) -> GpuRequest | None:
+    def gpus(self, environment: Environment | None) -> GpuRequest | None:
         variable = os.environ.get("TORCH_CUDA_ARCH_LIST")
         request = requested_gpus(self.archs, variable, machine.gpu_capabilities)
         if request is None and environment and (own := machine.gpu_capabilities()):
@@ -95,6 +108,13 @@ class What:
 
 
 DEFAULTS = What()
+
+
+def _usual_stack(recipe_file: RecipeFile) -> StackFile:
+    """torch's own wheel belongs with the wheels that are built against it."""
+    stacks = map(load_stack, stack_names() if recipe_file.recipe.is_torch else [])
+    own = (each for each in stacks if each.stack.torch_recipe == recipe_file.name)
+    return next(own, None) or load_stack(DEFAULT_STACK)
 
 
 def _installed_toolkit(stack_file: StackFile, cache: Cache) -> Toolkit | None:

@@ -54,6 +54,8 @@ def compile_layer(
             seeded=plan.stack.nvcc_has_seed,
             host_flags=_path_maps(site),
             fixed_folders=_link_fixed_folders(site, plan.python),
+            gencode=plan.gencode_flags if plan.recipe.cuda.replace_gencode else None,
+            private_libstdcxx=not plan.recipe.is_torch,
         )
         env = {
             "CUWHEELS_FRONT": str(_install_front(site, config)),
@@ -88,8 +90,12 @@ def _ccache_env(site: Site, digests: dict[str, str]) -> dict[str, str]:
 
 def _path_maps(site: Site) -> list[str]:
     """Keep the host runner's own paths out of `__FILE__`, and so out of the wheel."""
-    roles = () if site.runner.isolated else ("work", "python", "tools", "cuda")
-    return [f"-ffile-prefix-map={site.seen(role)}={FIXED_ROOT / role}" for role in roles]
+    roles = () if site.runner.isolated else ("work", "python", "tools", "cuda", "prefix")
+    return [
+        f"-ffile-prefix-map={site.seen(role)}={FIXED_ROOT / role}"
+        for role in roles
+        if role in site.mounts
+    ]
 
 
 def _link_fixed_folders(site: Site, python: str) -> dict[str, str]:

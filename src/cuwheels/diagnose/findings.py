@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from cuwheels.errors import CheckFailed
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -16,3 +18,9 @@ class Finding:
 
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity == "error"]
+
+
+def fail_on_errors(findings: Iterable[Finding], outcome: str) -> None:
+    if errors := errors_in(findings):
+        listed = "\n".join(f"[{error.code}] {error.message}" for error in errors)
+        raise CheckFailed(listed, f"{errors[0].fix}\n{outcome}")

@@ -23,8 +23,19 @@ def with_torch(requirements: list[str], torch: str, torch_abi: str) -> list[str]
         return requirements
     # The local tag keeps PyPI's build, which may be for another CUDA, from standing in.
     needed = f"torch=={torch}" if torch_abi == "exact" else f"torch>={torch.partition('+')[0]}"
-    return [needed, *(text for text in requirements if not _is_always_torch(Requirement(text)))]
+    return with_requirements(requirements, [needed])
 
 
-def _is_always_torch(requirement: Requirement) -> bool:
-    return canonicalize_name(requirement.name) == "torch" and "extra" not in str(requirement.marker)
+def with_requirements(requirements: list[str], added: list[str]) -> list[str]:
+    """Each of `added` replaces those of its name, apart from an extra's."""
+    names = set(map(_always_required, added))
+    return [*added, *(text for text in requirements if _always_required(text) not in names)]
+
+
+def requires_torch(requirements: list[str]) -> bool:
+    return "torch" in map(_always_required, requirements)
+
+
+def _always_required(text: str) -> str | None:
+    requirement = Requirement(text)
+    return None if "extra" in str(requirement.marker) else canonicalize_name(requirement.name)

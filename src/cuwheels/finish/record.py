@@ -11,8 +11,9 @@ from pydantic import ValidationError
 from cuwheels.binary.wheel import Wheel
 from cuwheels.errors import BadInput
 from cuwheels.plan import Plan
+from cuwheels.spec.facts import release_of
 from cuwheels.spec.lock import Locks
-from cuwheels.spec.recipe import Pin
+from cuwheels.spec.pins import Pin
 from cuwheels.spec.record import RECORD_FILE, Record, Source, TorchBuild
 from cuwheels.spec.stack import PLATFORM
 
@@ -21,6 +22,9 @@ def make_record(plan: Plan, locks: Locks, torch: TorchBuild) -> Record:
     tools = {
         group: used for group, used in sorted(locks.toolchain.conda.items()) if group != "sandbox"
     }
+    extra_tools, toolkit = locks.recipe.conda.get("build"), locks.toolkit
+    tools |= {"build": extra_tools} if extra_tools else {}
+    tools |= {"cuda": toolkit.conda} if toolkit.conda else {}
     return Record(
         recipe=plan.name,
         version=plan.version,
@@ -36,7 +40,12 @@ def make_record(plan: Plan, locks: Locks, torch: TorchBuild) -> Record:
         nvcc_flags=plan.nvcc_flags,
         line_info=plan.recipe.cuda.line_info,
         conda={**tools, "python": locks.base.interpreter},
-        pypi={**locks.toolchain.pypi, "build": locks.environment("build").packages},
+        pypi=({"cuda": toolkit.pypi} if toolkit.pypi else {})
+        | {"build": locks.environment("build").packages},
+        variant=plan.variant,
+        sources=plan.source.extras,
+        before=hashlib.sha256(plan.before).hexdigest() if plan.before else "",
+        settings=tuple(map(plan.expand, plan.recipe.build.settings)),
     )
 
 
@@ -51,6 +60,13 @@ def read_record(wheel: Wheel) -> Record | None:
             f"{wheel.path}: cannot read {RECORD_FILE}: {key}: {problem['msg']}.",
             "If a newer cuwheels built the wheel, upgrade; otherwise the wheel is damaged.",
         ) from None
+
+
+def torch_of_build(plan: Plan, site_packages: Path) -> TorchBuild:
+    if plan.recipe.is_torch:
+        cuda = release_of(plan.stack.cuda)
+        return TorchBuild(version=plan.version, cuda=cuda, commit=plan.pin.commit)
+    return installed_torch(site_packages)
 
 
 def installed_torch(site_packages: Path) -> TorchBuild:

@@ -13,12 +13,16 @@ SBOM_FILE = "sboms/cuwheels.cdx.json"
 Json = dict[str, object]
 
 
-def make_sbom(record: Record) -> Json:
+def make_sbom(record: Record, wheel_name: str) -> Json:
     conda = [_conda(package) for group in record.conda.values() for package in group]
     pypi = [_pypi(package) for group in record.pypi.values() for package in group]
-    used = {component["purl"]: component for component in (*conda, *pypi)}
-    wheel = _component(record.recipe, record.version, "pypi", ())
-    torch = next(purl for purl, component in used.items() if component["name"] == "torch")
+    sources = [
+        _component(name, s.commit or s.ref or "0", "generic", (s.sha256,) if s.sha256 else ())
+        for name, s in record.sources.items()
+    ]
+    used = {component["purl"]: component for component in (*conda, *pypi, *sources)}
+    wheel = _component(wheel_name, record.version, "pypi", ())
+    torch = [purl for purl, component in used.items() if component["name"] == "torch"]
     return {
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",
@@ -30,10 +34,10 @@ def make_sbom(record: Record) -> Json:
         },
         # "excluded" is CycloneDX's word for what builds a product but is not needed to run it.
         "components": [
-            component | {"scope": "required" if purl == torch else "excluded"}
+            component | {"scope": "required" if purl in torch else "excluded"}
             for purl, component in used.items()
         ],
-        "dependencies": [{"ref": wheel["purl"], "dependsOn": [torch]}],
+        "dependencies": [{"ref": wheel["purl"], "dependsOn": torch}],
     }
 
 

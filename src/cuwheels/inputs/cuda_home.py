@@ -1,6 +1,7 @@
 """Assembling a conventional CUDA_HOME, apart from torch's own CUDA files."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +11,9 @@ from cuwheels.files import write_atomically
 from cuwheels.inputs import conda, pypi
 from cuwheels.inputs.stand_in import write_stand_in
 from cuwheels.spec.archs import parse_archs
+from cuwheels.spec.components import DRIVER_STUB
 from cuwheels.spec.facts import Toolkit
-from cuwheels.spec.lock import Lock
+from cuwheels.spec.lock import Lock, LockedToolkit
 
 # Where each tool stands in CUDA_HOME, and where it is moved to make room for its stand-in.
 # nvcc finds the others beside itself, so it stays in bin; ptxas writes its own name into cubins.
@@ -22,15 +24,18 @@ CUDA_TOOLS = {
     "bin/ptxas": "bin/real/ptxas",
     "nvvm/bin/cicc": "nvvm/bin/real/cicc",
 }
+_STUBS = "targets/x86_64-linux/lib/stubs"
 
 
-def install_cuda(lock: Lock, cache: Cache) -> Path:
+def install_cuda(toolkit: LockedToolkit, cache: Cache) -> Path:
     def install(home: Path) -> None:
-        parts = (
-            _from_pypi(lock, home, cache) if "cuda" in lock.pypi else _from_conda(lock, home, cache)
-        )
+        if toolkit.conda:
+            conda.install(toolkit.conda, home / ".conda", home / ".conda", cache)
+        parts = _from_pypi(toolkit, home, cache) if toolkit.pypi else _from_conda(home / ".conda")
         for part in parts:
             part.rename(home / part.name)
+        if toolkit.pypi and toolkit.conda:
+            shutil.copytree(home / ".conda" / _STUBS, home / "lib/stubs", dirs_exist_ok=True)
         (home / "lib64").symlink_to("lib")
         for library in home.glob("lib/*.so.*"):
             link = library.with_name(library.name.partition(".so.")[0] + ".so")
@@ -41,12 +46,12 @@ def install_cuda(lock: Lock, cache: Cache) -> Path:
             (home / public).rename(home / real)
             write_stand_in(home / public, str(Path(real).relative_to(Path(public).parent)))
 
-    return cache.installed("cuda", _contents(lock), install)
+    return cache.installed("cuda", _contents(toolkit), install)
 
 
 def ask_toolkit(lock: Lock, cache: Cache) -> Toolkit | None:
     """What the real toolkit says that it supports, if it is installed already."""
-    home = cache.if_installed("cuda", _contents(lock))
+    home = cache.if_installed("cuda", _contents(LockedToolkit.of(lock)))
     if home is None:
         return None
     listed = subprocess.run([home / "bin/nvcc.real", "--list-gpu-code"], capture_output=True)
@@ -56,19 +61,27 @@ def ask_toolkit(lock: Lock, cache: Cache) -> Toolkit | None:
     return Toolkit(parse_archs(listed.stdout.decode()), int(gcc[1]))
 
 
-def _contents(lock: Lock) -> object:
-    return [package.sha256 for package in lock.pypi.get("cuda") or lock.conda["cuda"]]
+def driver_stub(toolkit: LockedToolkit, cache: Cache) -> Path:
+    """A folder whose libcuda.so.1 lets a library load where there is no driver."""
+    packages = [package for package in toolkit.conda if package.name == DRIVER_STUB]
+
+    def install(folder: Path) -> None:
+        conda.install(packages, folder, folder, cache)
+        shutil.copy(folder / _STUBS / "libcuda.so", folder / "libcuda.so.1")
+
+    return cache.installed("stub", [package.sha256 for package in packages], install)
 
 
-def _from_pypi(lock: Lock, home: Path, cache: Cache) -> list[Path]:
-    pypi.install(lock.pypi["cuda"], Path(sys.executable), cache, target=home / ".wheels")
+def _contents(toolkit: LockedToolkit) -> object:
+    return [p.sha256 for p in toolkit.pypi] + [p.sha256 for p in toolkit.conda]
+
+
+def _from_pypi(toolkit: LockedToolkit, home: Path, cache: Cache) -> list[Path]:
+    pypi.install(toolkit.pypi, Path(sys.executable), cache, target=home / ".wheels")
     return list((home / ".wheels/nvidia/cu13").iterdir())
 
 
-def _from_conda(lock: Lock, home: Path, cache: Cache) -> list[Path]:
-    """NVIDIA's CUDA 12 wheels have no nvcc."""
-    prefix = home / ".conda"
-    conda.install(lock.conda["cuda"], prefix, prefix, cache)
+def _from_conda(prefix: Path) -> list[Path]:
     # Once moved, the profile's ../../bin would be the host's /bin, and find the host's gcc.
     profile = prefix / "bin/nvcc.profile"
     write_atomically(profile, re.sub(rb"\$\(TOP\)/\.\./[^:\n]*:", b"", profile.read_bytes()))

@@ -66,11 +66,17 @@ def export_ref(url: str, ref: str, destination: Path) -> str:
     return commit
 
 
+def list_tags(url: str, scratch: Path) -> list[str]:
+    with _empty_clone(url, scratch) as clone:
+        listed = _checked(clone, url, "ls-remote", "--tags", "--refs", "origin", retry=True)
+    return [name.removeprefix("refs/tags/") for name in listed.split()[1::2]]
+
+
 @contextmanager
 def _empty_clone(url: str, parent: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=parent) as scratch:
         _checked(Path(scratch), url, "init", "--quiet")
-        _checked(Path(scratch), url, "remote", "add", "origin", url)
+        _checked(Path(scratch), url, "remote", "add", "--", "origin", url)
         yield Path(scratch)
 
 

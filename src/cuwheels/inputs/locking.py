@@ -2,35 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from cuwheels.cache import Cache
 from cuwheels.errors import BadInput
 from cuwheels.events import Events
-from cuwheels.files import write_atomically
+from cuwheels.files import file_digest, write_atomically
 from cuwheels.inputs import conda, pypi
+from cuwheels.spec import components
 from cuwheels.spec.catalog import RecipeFile, StackFile
 from cuwheels.spec.document import load_toml
 from cuwheels.spec.feasibility import check_cuda_major
 from cuwheels.spec.lock import Lock, LockedEnvironment, Locks, PypiPackage
 from cuwheels.spec.new_stack import as_toml
-from cuwheels.spec.stack import PLATFORM, Stack
+from cuwheels.spec.stack import PLATFORM
 
 Request = dict[str, tuple[str, ...]]
 
 # The host's programs are kept off PATH, so the usual shell tools come from the lock too.
 SHELL_TOOLS = ("bash", "coreutils", "findutils", "git", "grep", "make", "sed")
-# torch's CUDA headers include those of cuBLAS, cuSPARSE and cuSOLVER.
-CUDA_COMPONENTS = (
-    "cccl,crt,cublas,cudart,cuobjdump,curand,cusolver,cusparse,nvcc,nvdisasm,nvjitlink,nvrtc,nvvm"
-)
-CUDA_12_PACKAGES = (
-    *("cuda-nvcc-impl", "cuda-cuobjdump", "cuda-nvdisasm", "cuda-nvrtc-dev"),
-    *("libcublas-dev", "libcurand-dev", "libcusolver-dev", "libcusparse-dev"),
-)
 
 
 @dataclass(frozen=True)
@@ -44,8 +36,8 @@ class Locker:
     """Resolve again a lock whose recipe or stack has changed, in place of refusing it."""
 
     def locks(self, recipe_file: RecipeFile, python: str) -> Locks:
-        base = self.python(python)
-        return Locks(self.toolchain(), base, self._recipe(recipe_file, base))
+        base, toolchain = self.python(python), self.toolchain()
+        return Locks(toolchain, base, self.recipe(recipe_file, base, toolchain))
 
     def toolchain(self) -> Lock:
         stack = self.stack_file.stack
@@ -59,11 +51,11 @@ class Locker:
                 *SHELL_TOOLS,
             ),
             "sandbox": ("bubblewrap",),
-            "cuda": _cuda_request(stack),
+            "cuda": components.usual_toolkit(stack),
         }
 
         def resolve() -> Lock:
-            from_pypi = ["cuda"] if stack.cuda_release >= (13, 0) else []
+            from_pypi = ["cuda"] if components.is_from_pypi(stack) else []
             return Lock(
                 platform=PLATFORM,
                 request=request,
@@ -82,7 +74,7 @@ class Locker:
         abi = f"cp{python.replace('.', '')}"
         request: Request = {
             "python": (f"python {python}.*", f"python_abi {python}.* *_{abi}"),
-            "torch": (f"torch=={stack.torch}",),
+            "torch": self._torch_request(),
         }
 
         def resolve() -> Lock:
@@ -97,18 +89,52 @@ class Locker:
             )
 
         lock = self._read_or_create(f"python{python}", request, resolve)
-        return LockedEnvironment(python, lock.conda["python"], lock.pypi["torch"], source)
+        base = LockedEnvironment(python, lock.conda["python"], lock.pypi["torch"], source)
+        if wheel := self.stack_file.built_torch:
+            version = str(parse_wheel_filename(wheel.name)[1])
+            return base.plus(
+                [PypiPackage(name="torch", version=version, sha256=(file_digest(wheel),))]
+            )
+        return base
 
-    def _recipe(self, recipe_file: RecipeFile, base: LockedEnvironment) -> Lock:
-        recipe, torch = recipe_file.recipe, f"torch=={base.torch}"
-        request: Request = {
-            "build": (torch, "build", *recipe.build.requires),
-            "check": (torch, *recipe.check.requires),
+    def _torch_request(self) -> tuple[str, ...]:
+        """Of a torch that a recipe builds, only its dependencies can be locked beforehand."""
+        stack, torch = self.stack_file.stack, self.stack_file.torch_recipe()
+        return self._check_request(torch) if torch else (f"torch=={stack.torch}",)
+
+    def _check_request(self, recipe_file: RecipeFile) -> tuple[str, ...]:
+        stack = self.stack_file.stack
+        added = recipe_file.added_requirements(recipe_file.recipe.applied(stack), stack)
+        return (*recipe_file.recipe.check.requires, *added)
+
+    def recipe(self, recipe_file: RecipeFile, base: LockedEnvironment, toolchain: Lock) -> Lock:
+        recipe, stack = recipe_file.recipe, self.stack_file.stack
+        torch = () if stack.torch_recipe else base.torch_requirement
+        wanted: Request = {
+            "build": (*torch, "build", *recipe.build.requires),
+            "check": (*torch, *self._check_request(recipe_file)),
         }
+        extra: Request = {
+            "conda": recipe.build.conda,
+            "cuda-pypi": components.from_pypi(stack, recipe.cuda.components),
+            "cuda-conda": components.from_conda(stack, recipe.cuda.components),
+        }
+        request = wanted | {group: asked for group, asked in extra.items() if asked}
 
         def resolve() -> Lock:
-            added = {group: self._beyond(base, asked) for group, asked in request.items()}
-            return Lock(platform=PLATFORM, request=request, pypi=added)
+            from_pypi = {group: self._beyond(base, asked) for group, asked in wanted.items()}
+            from_conda = {}
+            if asked := extra["conda"]:
+                from_conda["build"] = conda.solve(asked, stack.glibc, self.cache)
+            if asked := extra["cuda-pypi"]:
+                usual = toolchain.pypi["cuda"]
+                from_pypi["cuda"] = pypi.resolve(asked, base.python, self.cache, usual)
+            if asked := extra["cuda-conda"]:
+                held = [
+                    f"{p.name} =={p.version} {p.build}" for p in toolchain.conda.get("cuda", ())
+                ]
+                from_conda["cuda"] = conda.solve([*asked, *held], stack.glibc, self.cache)
+            return Lock(platform=PLATFORM, request=request, pypi=from_pypi, conda=from_conda)
 
         return self._read_or_create(f"python{base.python}-{recipe_file.name}", request, resolve)
 
@@ -137,30 +163,13 @@ class Locker:
         self.cache.require_network(f"The lock {path}")
         self.events.note(f"Locking {name} for {self.stack_file.name}: {path}")
         lock = resolve()
-        _save(lock, path)
+        lock.save(path)
         if not self.stack_file.path.exists():  # a new stack, now known to resolve
             write_atomically(self.stack_file.path, as_toml(self.stack_file.stack).encode())
             self.events.note(f"Wrote the stack {self.stack_file.path}")
         return lock
 
 
-def _cuda_request(stack: Stack) -> tuple[str, ...]:
-    if stack.cuda_release < (13, 0):
-        return (f"cuda-version {stack.cuda}.*", *CUDA_12_PACKAGES)
-    any_update = ".*" if stack.cuda.count(".") == 1 else ""
-    return (f"cuda-toolkit[{CUDA_COMPONENTS}]=={stack.cuda}{any_update}",)
-
-
 def _cuda_of(torch: tuple[PypiPackage, ...]) -> str | None:
     """The version of the CUDA runtime that torch brings."""
     return next((p.version for p in torch if p.name.startswith("nvidia-cuda-runtime")), None)
-
-
-def _save(lock: Lock, path: Path) -> None:
-    try:
-        lock.save(path)
-    except PermissionError:
-        raise BadInput(
-            f"Cannot save the lock {path}.",
-            "Copy the stack and its .lock folder to a folder of your own, and pass it as --stack.",
-        ) from None

@@ -2,10 +2,19 @@
 
 import configparser
 import os
+import re
 import sys
+import time
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import requests
+
+from cuwheels.errors import FetchFailed
+
+T = TypeVar("T")
 
 RETRY_PAUSES = (0.5, 2.0, 8.0)
 CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -31,6 +40,25 @@ def package_index() -> str | None:
         or _uv_default_index()
         or _pip_setting("index-url")
     )
+
+
+def retried(what: str, attempt: Callable[[], T]) -> T:
+    pauses = list(RETRY_PAUSES)
+    while True:
+        try:
+            return attempt()
+        except requests.RequestException as error:
+            if not pauses:
+                raise FetchFailed(
+                    f"Could not download {what}: {without_logins(str(error))}",
+                    "Check the network and your index, proxy and CA settings, then run again.",
+                ) from None
+            time.sleep(pauses.pop(0))
+
+
+def without_logins(text: str) -> str:
+    """A URL may hold a token."""
+    return re.sub(r"//[^/@\s]+@", "//", text)
 
 
 def _config_folders() -> list[Path]:

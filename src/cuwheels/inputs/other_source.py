@@ -11,17 +11,18 @@ from packaging.version import InvalidVersion, Version
 from cuwheels.cache import Cache
 from cuwheels.errors import BadInput
 from cuwheels.files import file_digest, json_digest, write_atomically
+from cuwheels.inputs.download import download_sdist, stored_path
 from cuwheels.inputs.git import export_ref, git
-from cuwheels.inputs.sdist import download_unpinned
-from cuwheels.inputs.source import archive_path
+from cuwheels.inputs.source import commit_path, read_member
 from cuwheels.plan import Selection
-from cuwheels.spec.recipe import Pin, Recipe
+from cuwheels.spec.pins import Pin
+from cuwheels.spec.recipe import Recipe
 
 
 def select_ref(recipe: Recipe, ref: str, cache: Cache) -> Selection:
     """A release is taken from its sdist if it has one, and anything else from git."""
     if pinned := next((p for p in recipe.pin if ref in (p.version, p.tag, p.commit)), None):
-        return Selection(pinned)
+        return Selection.of(pinned)
     # What a ref meant is remembered for offline builds only: a branch moves.
     memo = cache.folder("refs") / f"{json_digest([recipe.name, recipe.pin[0].git, ref])}.json"
     if cache.offline and memo.exists():
@@ -45,7 +46,7 @@ def select_tree(recipe: Recipe, tree: Path, cache: Cache) -> Selection:
                 archive.add(path, f"source/{path.relative_to(tree)}", False, filter=_anonymous)
         digest = file_digest(packed)
         pin = Pin(version=_version_in(packed, recipe), sdist_sha256=digest)
-        packed.replace(archive_path(pin, cache))
+        packed.replace(stored_path(digest, cache))
     return Selection(pin, f"src{digest[:7]}")
 
 
@@ -56,7 +57,7 @@ def _released(recipe: Recipe, ref: str, cache: Cache) -> Pin | None:
         return None
     if "." not in ref:
         return None  # digits alone are more likely a commit
-    digest = download_unpinned(recipe.name, str(version), cache.folder("sources"))
+    digest = download_sdist(recipe.project, str(version), None, cache)
     return Pin(version=str(version), sdist_sha256=digest) if digest else None
 
 
@@ -71,7 +72,7 @@ def _from_git(recipe: Recipe, ref: str, cache: Cache) -> Pin:
         exported = Path(scratch, "ref.tar")
         commit = export_ref(url, ref, exported)
         pin = Pin(version=_version_in(exported, recipe), git=url, commit=commit)
-        exported.replace(archive_path(pin, cache))
+        exported.replace(commit_path(commit, None, cache))
     return pin
 
 
@@ -80,9 +81,7 @@ def _version_in(archive: Path, recipe: Recipe) -> str:
     name = recipe.version_file
     if name is None:
         return recipe.pin[0].version
-    with tarfile.open(archive) as tar:
-        file = tar.extractfile(f"source/{name}") if f"source/{name}" in tar.getnames() else None
-        text = file.read().decode(errors="replace") if file else ""
+    text = read_member(archive, name)
     match = re.search(r"""(?:\A\s*|^\W*version\W*=\s*["'])(\d[\w.!]*)""", text, re.MULTILINE)
     try:
         return str(Version(match[1] if match else ""))

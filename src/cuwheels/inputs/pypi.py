@@ -37,10 +37,12 @@ def resolve(
     """Resolve `requirements`, holding the packages in `keep` at their versions."""
     pins = [f"{package.name}=={package.version}\n" for package in keep]
     lines = [_located(text, Requirement(text).name, torch) for text in requirements]
-    with tempfile.NamedTemporaryFile("w", suffix=".txt", dir=cache.folder("tmp")) as constraints:
-        constraints.writelines(pins)
-        constraints.flush()
-        command = ["compile", "-", "--format", "pylock.toml", "--constraint", constraints.name]
+    with tempfile.TemporaryDirectory(dir=cache.folder("tmp")) as scratch:
+        command = ["compile", "-", "--format", "pylock.toml"]
+        excluded = ["torch"] if torch.is_built else []
+        for option, entries in {"constraint": pins, "excludes": excluded}.items():
+            Path(scratch, f"{option}.txt").write_text("".join(entries))
+            command += [f"--{option}", f"{scratch}/{option}.txt"] if entries else []
         command += ["--python", sys.executable, "--python-version", python, *PLATFORM]
         pylock = _uv([*command, *_indexes(torch, pinned=bool(pins))], cache, "\n".join(lines))
     return tuple(
@@ -77,9 +79,12 @@ def install_files(wheels: Iterable[Path], python: Path, target: Path, cache: Cac
     _uv([*command, "--python", str(python), "--target", str(target)], cache)
 
 
-def install_for_user(wheel: Path, name: str, python: Path, keep: list[str], cache: Cache) -> None:
-    """Install a wheel and what it lacks into a user's environment, holding the pins in `keep`."""
-    command = ["install", str(wheel), "--reinstall-package", name, "--constraint", "-"]
+def install_for_user(
+    wheels: Iterable[Path], names: Iterable[str], python: Path, keep: list[str], cache: Cache
+) -> None:
+    """Install wheels and what they lack into a user's environment, holding the pins in `keep`."""
+    command = ["install", *map(str, wheels), "--constraint", "-"]
+    command += [f"--reinstall-package={name}" for name in names]
     # Copies, so that the environment does not depend on our cache.
     _uv([*command, "--python", str(python), "--link-mode", "copy"], cache, "\n".join(keep))
 

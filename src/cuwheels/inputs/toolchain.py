@@ -43,6 +43,15 @@ class Installer:
 
         return self.cache.installed("compilers", tools.name, install)
 
+    def prefix(self, recipe_lock: Lock) -> Path | None:
+        """What a recipe needs from conda-forge, if anything."""
+        packages = recipe_lock.conda.get("build", ())
+
+        def install(prefix: Path) -> None:
+            conda.install(packages, prefix, self.seen_at("prefix", prefix), self.cache)
+
+        return self._installed("prefix", packages, install) if packages else None
+
     def python(self, locked: LockedEnvironment) -> Path:
         interpreter, wheels = locked.interpreter, locked.packages
 

@@ -3,22 +3,23 @@
 import os
 import shutil
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cuwheels.cache import Cache
-from cuwheels.diagnose.findings import errors_in
-from cuwheels.errors import BuildFailed, CheckFailed
+from cuwheels.diagnose.findings import fail_on_errors
+from cuwheels.errors import BadInput, BuildFailed
 from cuwheels.events import Events
 from cuwheels.files import atomic_path, file_digest
-from cuwheels.finish.record import installed_torch, make_record
-from cuwheels.finish.wheel import finish_wheel
+from cuwheels.finish.record import make_record, torch_of_build
+from cuwheels.finish.wheel import finish_wheels
 from cuwheels.inputs.locking import Locker
+from cuwheels.inputs.source_locking import unpinned_sources, with_fixed_sources
 from cuwheels.machine import Limits
-from cuwheels.pipeline.compiling import compile_wheel
-from cuwheels.pipeline.prepare import build_site, fresh_folder, start_runner
+from cuwheels.pipeline.compiling import compile_wheels
+from cuwheels.pipeline.prepare import build_site, fresh_folder, start_runner, stub_for
 from cuwheels.pipeline.report import Report, current_wheel, inputs_digest
-from cuwheels.plan import Plan
+from cuwheels.plan import Plan, torch_plan
 from cuwheels.run.runner import RunnerName
 from cuwheels.run.site import site_packages
 from cuwheels.verify.checks import verify_wheels
@@ -32,6 +33,7 @@ class Options:
     runner: RunnerName = "auto"
     use_cache: bool = True
     isolated_only: bool = False
+    pinned_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,24 @@ class Built:
     report: Report
     up_to_date: bool
 
+    @property
+    def wheels(self) -> list[Path]:
+        return [self.wheel, *(self.wheel.with_name(name) for name in self.report.beside)]
+
 
 def build(plan: Plan, options: Options, cache: Cache, events: Events) -> Built:
+    if options.pinned_only and (unpinned := unpinned_sources(plan, cache)):
+        raise BadInput(
+            f"{plan.name} has sources with no commit or hash yet: {', '.join(unpinned)}.",
+            f"Run `cuwheels lock {plan.name}` where they can be reached, and keep what it writes.",
+        )
+    if first := torch_plan(plan):
+        events.note(f"This stack builds its own torch, so that comes first: {first.version}")
+        # --no-cache is about the recipe that was named.
+        torch = build(first, replace(options, use_cache=True), cache, events).wheel
+        plan = replace(plan, stack_file=replace(plan.stack_file, built_torch=torch))
     started, cpu_at_start = time.monotonic(), _cpu_seconds()
+    plan = with_fixed_sources(plan, cache, events)
     locks = Locker(plan.stack_file, cache, events).locks(plan.recipe_file, plan.python)
     folder, inputs = options.out / plan.stack_file.name, inputs_digest(plan, locks)
     if options.use_cache and (current := current_wheel(folder, inputs, options.runner)):
@@ -56,28 +73,28 @@ def build(plan: Plan, options: Options, cache: Cache, events: Events) -> Built:
             "Use a machine with Docker, Podman or user namespaces.",
         )
     with build_site(plan, locks, runner, cache, events) as site:
-        raw, tally = compile_wheel(plan, site, options.limits, cache, options.use_cache, events)
+        raw, tally = compile_wheels(plan, site, options.limits, cache, options.use_cache, events)
 
         events.stage("finish")
-        torch = installed_torch(site_packages(site.host("python"), plan.python))
+        against = torch_of_build(plan, site_packages(site.host("python"), plan.python))
+        record = make_record(plan, locks, against)
         finishing = site.with_folder("work", fresh_folder(site, "finish"), writable=True)
-        finished = finish_wheel(raw, plan, make_record(plan, locks, torch), finishing)
+        finished = finish_wheels(raw, plan, record, locks.base.torch, finishing)
 
         events.stage("verify")
-        user = locks.environment("check")
-        subject, clean = read_subject(finished, plan), fresh_folder(site, "verify")
-        findings = verify_wheels([subject], user, runner, clean, site.log, cache)
-        if errors := errors_in(findings):
-            raise CheckFailed(
-                "\n".join(f"[{error.code}] {error.message}" for error in errors),
-                f"{errors[0].fix}\nNo wheel was written. What was compiled is in the cache.",
-            )
-        wheel = folder / finished.name
-        with atomic_path(wheel) as partial:
-            shutil.copyfile(finished, partial)
+        subjects = [read_subject(path, plan) for path in finished]
+        user, clean = locks.environment("check"), fresh_folder(site, "verify")
+        stub = stub_for(plan, locks, cache)
+        findings = verify_wheels(subjects, user, runner, clean, site.log, cache, stub)
+        fail_on_errors(findings, "No wheel was written. What was compiled is in the cache.")
+        for path in reversed(finished):  # the tagged wheel never stands without the others
+            with atomic_path(folder / path.name) as partial:
+                shutil.copyfile(path, partial)
+    wheel, *beside = (folder / path.name for path in finished)
     report = Report(
         inputs=inputs,
         sha256=file_digest(wheel),
+        beside={path.name: file_digest(path) for path in beside},
         runner=runner.name,
         seconds=time.monotonic() - started,
         cpu_seconds=_cpu_seconds() - cpu_at_start,

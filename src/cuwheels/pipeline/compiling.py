@@ -1,4 +1,4 @@
-"""From a source tree to upstream's own wheel, through the compile layer."""
+"""From a source tree to upstream's own wheels, through the compile layer."""
 
 from pathlib import Path
 
@@ -6,7 +6,6 @@ from cuwheels.cache import Cache
 from cuwheels.compile.layer import compile_layer
 from cuwheels.compile.server import StepServer
 from cuwheels.compile.tally import Tally
-from cuwheels.errors import BuildFailed
 from cuwheels.events import Events, Progress
 from cuwheels.machine import Limits
 from cuwheels.plan import Plan
@@ -22,28 +21,31 @@ std::string launch(float *out) {
 """
 
 
-def compile_wheel(
+def compile_wheels(
     plan: Plan, site: Site, limits: Limits, cache: Cache, use_cache: bool, events: Events
-) -> tuple[Path, Tally]:
+) -> tuple[list[Path], Tally]:
+    work = site.host("work")
+    if plan.before:
+        (work / "before.py").write_bytes(plan.before)
     with compile_layer(plan, site, limits, cache, use_cache) as (site, server):
         events.stage("probe toolchain")
         _probe(plan, site)
         server.tally = Tally()
         events.stage("compile")
-        site.run(
-            f"The build of {plan.name}",
-            *(site.python, "-m", "build", "--wheel", "--no-isolation"),
-            *("--skip-dependency-check", "--outdir", site.seen("work") / "raw", "src"),
-            tick=lambda: events.progress(_progress(plan, server)),
-        )
-    wheels = list((site.host("work") / "raw").glob("*.whl"))
-    if len(wheels) != 1:
-        raise BuildFailed(f"The build made {len(wheels)} wheels.", f"The full log is {site.log}")
-    return wheels[0], server.tally
+        what, seen = f"The build of {plan.name}", site.seen("work")
 
+        def tick() -> None:
+            events.progress(_progress(plan, server))
 
-def gencode_flags(plan: Plan) -> list[str]:
-    return [f"-gencode=arch={target.compute},code={target.sm}" for target in plan.targets]
+        if plan.before:
+            site.run(what, site.python, seen / "before.py", tick=tick, folder="src")
+        build = ["-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
+        for setting in plan.recipe.build.settings:
+            build.append(f"--config-setting={plan.expand(setting, site.folders(plan.python))}")
+        for project in plan.recipe.build.projects:
+            folder = Path("src", project)
+            site.run(what, site.python, *build, "--outdir", seen / "raw", folder, tick=tick)
+    return sorted((work / "raw").glob("*.whl")), server.tally
 
 
 def _probe(plan: Plan, site: Site) -> None:
@@ -51,7 +53,7 @@ def _probe(plan: Plan, site: Site) -> None:
     (site.host("work") / "probe.cu").write_text(PROBE)
     what = "The toolchain probe"
     nvcc, libraries = site.seen("cuda") / "bin/nvcc", site.seen("cuda") / "lib64"
-    compile_flags = [*gencode_flags(plan), "-Xcompiler=-fPIC", "-MD", "-MF", "probe.d"]
+    compile_flags = [*plan.gencode_flags, "-Xcompiler=-fPIC", "-MD", "-MF", "probe.d"]
     site.run(what, nvcc, *compile_flags, "-c", "probe.cu", "-o", "probe.o")
     link_flags = ["-shared", "-Wl,--no-undefined", f"-L{libraries}", "-lcudart"]
     site.run(what, site.env["CXX"], "probe.o", *link_flags, "-o", "probe.so")

@@ -5,8 +5,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from cuwheels.cache import Cache
-from cuwheels.diagnose.findings import errors_in
-from cuwheels.errors import BadInput, CheckFailed
+from cuwheels.diagnose.findings import fail_on_errors
+from cuwheels.errors import BadInput
 from cuwheels.events import Events
 from cuwheels.finish.record import installed_torch
 from cuwheels.inputs import pypi
@@ -67,10 +67,10 @@ def stack_for_environment(environment: Environment) -> StackFile:
 
 
 def check_in(
-    environment: Environment, wheel: Path, plan: Plan, cache: Cache, events: Events
+    environment: Environment, wheels: list[Path], plan: Plan, cache: Cache, events: Events
 ) -> None:
     events.stage(f"verify with {environment.executable}")
-    subject, log = read_subject(wheel, plan), new_log("verify", cache)
+    subjects, log = [read_subject(wheel, plan) for wheel in wheels], new_log("verify", cache)
     locked = Locker(plan.stack_file, cache, events).locks(plan.recipe_file, plan.python)
     with work_folder("verify", True, cache, events) as work:
         spare = work / "dependencies"
@@ -78,22 +78,21 @@ def check_in(
             pypi.install(
                 dependencies, environment.executable, cache, spare, locked.base.torch_source
             )
-        findings = verify_in_environment(subject, environment, spare, work, log, cache)
-    if errors := errors_in(findings):
-        raise CheckFailed(
-            "\n".join(f"[{error.code}] {error.message}" for error in errors),
-            f"{wheel.name} works on its stack, but not in that environment. {errors[0].fix}",
-        )
+        findings = verify_in_environment(subjects, environment, spare, work, log, cache)
+    fail_on_errors(findings, f"{wheels[0].name} works on its stack, but not in that environment.")
 
 
-def install_in(environment: Environment, wheel: Path, name: str, cache: Cache) -> None:
-    packages = environment.packages.items()
-    keep = [f"{n}=={version}" for n, version in packages if comes_with_torch(n)]
-    pypi.install_for_user(wheel.absolute(), name, environment.executable, keep, cache)
+def install_in(environment: Environment, wheels: list[Path], plan: Plan, cache: Cache) -> None:
+    names, packages = plan.recipe.wheel_names, environment.packages.items()
+    keep = [f"{n}=={version}" for n, version in packages if comes_with_torch(n) and n not in names]
+    paths = [wheel.absolute() for wheel in wheels]
+    pypi.install_for_user(paths, names, environment.executable, keep, cache)
 
 
 def _takes(stack: Stack, torch: Version) -> bool:
     """A wheel pins its torch's local tag, so the stack has to take torch from the same place."""
+    if stack.torch_recipe:
+        return torch.local == stack.cuda_tag
     named = cuda_in_name(f"{stack.torch} {stack.torch_index or ''}")
     return (
         Version(stack.torch) == torch if stack.torch_wheels else named == cuda_in_name(str(torch))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from cuwheels.cache import Cache
 from cuwheels.events import Events
-from cuwheels.inputs.cuda_home import install_cuda
-from cuwheels.inputs.source import fetch_source, unpack_source
+from cuwheels.inputs.cuda_home import driver_stub, install_cuda
+from cuwheels.inputs.source import fetch_extra_sources, fetch_source, unpack_source
 from cuwheels.inputs.toolchain import Installer, install_bubblewrap
 from cuwheels.pipeline.image import base_image
 from cuwheels.plan import Plan
@@ -26,6 +26,11 @@ def start_runner(
 ) -> Runner:
     runners = Runners(base_image(stack_file), lambda: install_bubblewrap(toolchain, cache), cache)
     return runners.choose(name, events)
+
+
+def stub_for(plan: Plan, locks: Locks, cache: Cache) -> Path | None:
+    """What links the driver cannot be imported without it, or a stub."""
+    return driver_stub(locks.toolkit, cache) if "driver" in plan.recipe.cuda.components else None
 
 
 def fresh_folder(site: Site, name: str) -> Path:
@@ -45,16 +50,21 @@ def build_site(
 ) -> Iterator[Site]:
     """Yield the toolchain, with the patched source in the work folder's `src`."""
     events.stage("fetch source")
-    archive = fetch_source(plan.name, plan.pin, cache)
+    archive = fetch_source(plan.recipe.project, plan.pin, cache)
+    extras = fetch_extra_sources(plan, cache)
     with work_folder(plan.name, runner.isolated, cache, events) as folder:
         work = folder / "build"
         work.mkdir()
         unpack_source(archive, plan.patches, work / "src")
+        for name, extra in extras.items():
+            unpack_source(extra, (), work / "sources" / name)
         events.stage("install toolchain")
         installer = Installer(cache, runner.seen_at)
-        tools, cuda = installer.tools(locks.toolchain), install_cuda(locks.toolchain, cache)
+        tools, cuda = installer.tools(locks.toolchain), install_cuda(locks.toolkit, cache)
+        prefix = installer.prefix(locks.recipe)
         events.stage("install torch")
         python = installer.python(locks.environment("build"))
         site = python_site(runner, work, python, new_log(plan.name, cache))
         events.note(f"Log: {site.log}")
-        yield with_toolchain(site, tools, cuda).with_env(plan.build_env)
+        site = with_toolchain(site, tools, cuda, prefix)
+        yield site.with_env(plan.env_in(site.folders(plan.python)))

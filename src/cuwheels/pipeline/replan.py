@@ -1,12 +1,13 @@
 """Finding the plan behind an existing wheel.
 
 A wheel is data from a stranger. It may only name a recipe or stack that the user already has,
-never a path. Of its record, a build uses only the targets and the Python version.
+never a path. Of its record, a build uses only the targets, the variant and the Python version.
 """
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -25,7 +26,7 @@ from cuwheels.spec.catalog import (
     recipe_names,
     stack_names,
 )
-from cuwheels.spec.recipe import Pin
+from cuwheels.spec.pins import Pin
 from cuwheels.spec.record import Record
 
 
@@ -58,11 +59,31 @@ def stack_for(origin: Origin, chosen: str | None) -> StackFile:
     return load_stack(origin.record.stack)
 
 
+def with_torch_beside(stack_file: StackFile, python: str, origins: Sequence[Origin]) -> StackFile:
+    """A stack that builds its own torch keeps that wheel in the same folder as the others."""
+    recipe_file = stack_file.torch_recipe()
+    if recipe_file is None or any(
+        origin.name == recipe_file.recipe.wheel_name for origin in origins
+    ):
+        return stack_file
+    version, folder = (
+        make_plan(recipe_file, stack_file, python=python).version,
+        origins[0].path.parent,
+    )
+    pattern = f"torch-{version}-cp{python.replace('.', '')}-*.whl"
+    if (wheel := next(folder.glob(pattern), None)) is None:
+        raise BadInput(
+            f"{stack_file.name} has its own torch, and {folder} holds no {pattern}.",
+            f"Put that wheel there. `cuwheels build {recipe_file.name}` makes it.",
+        )
+    return replace(stack_file, built_torch=wheel)
+
+
 def recipe_for(origin: Origin, given: Sequence[RecipeFile]) -> RecipeFile | None:
-    recipe_file = next((recipe for recipe in given if recipe.name == origin.name), None)
-    if recipe_file is None and origin.name in recipe_names():
-        return load_recipe(origin.name)
-    return recipe_file
+    # The recipe of the same name comes first, so that an unrelated one is rarely even read.
+    names = sorted(recipe_names(), key=lambda name: not origin.name.startswith(name))
+    known = chain(given, map(load_recipe, names))
+    return next((each for each in known if origin.name in each.recipe.wheel_names), None)
 
 
 def as_claimed(origin: Origin) -> Selection | None:
@@ -82,6 +103,6 @@ def plan_for(
 ) -> Plan | None:
     if recipe_file is None:
         return None
-    targets = origin.record and parse_archs(" ".join(origin.record.targets))
-    request = GpuRequest(targets, "record") if targets else None
-    return make_plan(recipe_file, stack_file, request, python, source)
+    targets, variant = (origin.record.targets, origin.record.variant) if origin.record else ((), "")
+    request = GpuRequest(parse_archs(" ".join(targets)), "record") if targets else None
+    return make_plan(recipe_file, stack_file, request, python, source, variant=variant)

@@ -1,7 +1,7 @@
 """The report beside a wheel: how one run made it, and whether that run is still current."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,8 @@ class Report:
     steps_cached: int
     findings: list[Finding]
     runs: list[Run]
+    beside: dict[str, str] = field(default_factory=dict)
+    """The sha256 of each pure Python wheel that came with it, by file name."""
     format: int = 1
 
     def save(self, wheel: Path) -> None:
@@ -37,9 +39,9 @@ def inputs_digest(plan: Plan, locks: Locks) -> str:
     code = sorted(Path(cuwheels.__file__).parent.rglob("*.py"))
     return json_digest(
         [
-            repr((plan.recipe, plan.source, plan.patches, plan.recipe_file.gpu_check, plan.stack)),
+            repr((plan.recipe, plan.source, plan.patches, plan.recipe_file.scripts, plan.stack)),
             [locks.toolchain.model_dump(), repr(locks.base), locks.recipe.model_dump()],
-            (plan.version, plan.python, plan.stack_file.name),
+            (plan.version, plan.python, plan.stack_file.name, plan.added_requirements),
             [file_digest(path) for path in code],
         ]
     )
@@ -55,7 +57,8 @@ def current_wheel(folder: Path, inputs: str, runner: str) -> tuple[Path, Report]
                 continue
             fields["findings"] = [Finding(**finding) for finding in fields["findings"]]
             fields["runs"] = [Run(**run) for run in fields["runs"]]
-            if file_digest(wheel) == fields["sha256"]:
+            digests = {wheel.name: fields["sha256"], **fields.get("beside", {})}
+            if all(file_digest(folder / name) == digest for name, digest in digests.items()):
                 return wheel, Report(**fields)
         except (OSError, ValueError, KeyError, TypeError):
             continue  # building again replaces it

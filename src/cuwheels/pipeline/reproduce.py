@@ -13,9 +13,10 @@ from cuwheels.files import file_digest
 from cuwheels.finish.record import make_record
 from cuwheels.inputs.locking import Locker
 from cuwheels.inputs.other_source import select_ref
+from cuwheels.inputs.source_locking import with_fixed_sources
 from cuwheels.machine import Limits
 from cuwheels.pipeline.build import Options, build
-from cuwheels.pipeline.replan import plan_for, read_origin, recipe_for, stack_for
+from cuwheels.pipeline.replan import plan_for, read_origin, recipe_for, stack_for, with_torch_beside
 from cuwheels.run.runner import RunnerName
 from cuwheels.spec.catalog import RecipeFile
 from cuwheels.spec.record import Record
@@ -37,14 +38,16 @@ def reproduce(
         raise BadInput(f"{wheel.name} has no record.", "Give a wheel that cuwheels built.")
     recipe_file = recipe_for(origin, recipes)
     source = select_ref(recipe_file.recipe, ref, cache) if recipe_file and ref else None
-    plan = plan_for(origin, stack_for(origin, stack), origin.record.python, recipe_file, source)
+    python = origin.record.python
+    stack_file = with_torch_beside(stack_for(origin, stack), python, [origin])
+    plan = plan_for(origin, stack_file, python, recipe_file, source)
     if plan is None:
         raise BadInput(
             f"There is no recipe for {origin.name} here.",
             "Get the recipe from the wheel's builder, read it, and pass its file as --recipe.",
         )
     locks = Locker(plan.stack_file, cache, events).locks(plan.recipe_file, plan.python)
-    ours = make_record(plan, locks, origin.record.torch)
+    ours = make_record(with_fixed_sources(plan, cache, events), locks, origin.record.torch)
     if keys := [k for k in Record.model_fields if getattr(ours, k) != getattr(origin.record, k)]:
         raise BadInput(
             f"{wheel.name} was built from other inputs than your recipe and stack give. "

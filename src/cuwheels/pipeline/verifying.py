@@ -7,12 +7,20 @@ from cuwheels.cache import Cache
 from cuwheels.diagnose.findings import Finding
 from cuwheels.events import Events
 from cuwheels.inputs.locking import Locker
-from cuwheels.pipeline.prepare import new_log, start_runner
-from cuwheels.pipeline.replan import as_claimed, plan_for, read_origin, recipe_for, stack_for
+from cuwheels.pipeline.prepare import new_log, start_runner, stub_for
+from cuwheels.pipeline.replan import (
+    as_claimed,
+    plan_for,
+    read_origin,
+    recipe_for,
+    stack_for,
+    with_torch_beside,
+)
 from cuwheels.plan import check_python_version
 from cuwheels.run.runner import RunnerName
 from cuwheels.run.workspace import work_folder
 from cuwheels.spec.catalog import RecipeFile
+from cuwheels.spec.lock import Locks
 from cuwheels.verify.checks import verify_wheels
 from cuwheels.verify.subject import read_subject
 
@@ -31,6 +39,7 @@ def verify(
     stack_file = stack_for(origins[0], stack)
     own_python = next(filter(None, (origin.python for origin in origins)), None)
     python = check_python_version(python or own_python or stack_file.stack.pythons[0])
+    stack_file = with_torch_beside(stack_file, python, origins)
     events.stage(f"verify on {stack_file.name}, Python {python}")
     subjects = [
         read_subject(o.path, plan_for(o, stack_file, python, recipe_for(o, recipes), as_claimed(o)))
@@ -38,9 +47,11 @@ def verify(
     ]
 
     locker = Locker(stack_file, cache, events)
-    user = locker.python(python)
+    base, toolchain = locker.python(python), locker.toolchain()
+    user, stub = base, None
     for plan in filter(None, (subject.plan for subject in subjects)):
-        user = user.plus(locker.locks(plan.recipe_file, python).recipe.pypi["check"])
-    runner = start_runner(runner_name, stack_file, locker.toolchain(), cache, events)
+        locks = Locks(toolchain, base, locker.recipe(plan.recipe_file, base, toolchain))
+        user, stub = user.plus(locks.recipe.pypi["check"]), stub or stub_for(plan, locks, cache)
+    runner = start_runner(runner_name, stack_file, toolchain, cache, events)
     with work_folder("verify", True, cache, events) as work:
-        return verify_wheels(subjects, user, runner, work, new_log("verify", cache), cache)
+        return verify_wheels(subjects, user, runner, work, new_log("verify", cache), cache, stub)

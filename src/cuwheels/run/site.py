@@ -35,22 +35,42 @@ class Site:
     def with_env(self, env: dict[str, str]) -> "Site":
         return replace(self, env=self.env | env)
 
+    def folders(self, python: str) -> dict[str, str]:
+        """The values of a recipe's folder placeholders."""
+        prefix = self.mounts.get("prefix") or self.mounts["tools"]
+        return {
+            "sources": str(self.seen("work") / "sources"),
+            "prefix": str(prefix.seen),
+            "cuda_home": str(self.seen("cuda")),
+            "site_packages": str(site_packages(self.seen("python"), python)),
+        }
+
     @property
     def python(self) -> Path:
         return self.interpreter or self.seen("python") / "bin/python"
 
     def attempt(
-        self, *argv: str | Path, tick: Callable[[], None] = lambda: None, gpu: bool = False
+        self,
+        *argv: str | Path,
+        tick: Callable[[], None] = lambda: None,
+        gpu: bool = False,
+        folder: str = "",
     ) -> tuple[int, str]:
         """Run a command in the work folder; return its exit code and its first real error."""
         start = self.log.stat().st_size if self.log.exists() else 0
-        job = Job(argv, self.seen("work"), self.env, list(self.mounts.values()), gpu)
+        job = Job(argv, self.seen("work") / folder, self.env, list(self.mounts.values()), gpu)
         code = run_job(self.runner, job, self.log, tick)
         return code, (first_error(self.log, start) or f"exit code {code}") if code else ""
 
-    def run(self, what: str, *argv: str | Path, tick: Callable[[], None] = lambda: None) -> None:
+    def run(
+        self,
+        what: str,
+        *argv: str | Path,
+        tick: Callable[[], None] = lambda: None,
+        folder: str = "",
+    ) -> None:
         """Run a command that has to succeed; `what` names it in the error."""
-        code, error = self.attempt(*argv, tick=tick)
+        code, error = self.attempt(*argv, tick=tick, folder=folder)
         if code:
             raise BuildFailed(f"{what} failed: {error}", f"The full log is {self.log}")
 
@@ -79,13 +99,17 @@ def python_site(runner: Runner, work: Path, python: Path, log: Path) -> Site:
     )
 
 
-def with_toolchain(site: Site, tools: Path, cuda: Path) -> Site:
-    site = site.with_folder("tools", tools).with_folder("cuda", cuda)
+def with_toolchain(site: Site, tools: Path, cuda: Path, prefix: Path | None = None) -> Site:
+    folders = {"cuda": cuda, "tools": tools, "python": site.host("python"), "prefix": prefix}
+    for role, folder in folders.items():
+        site = site.with_folder(role, folder) if folder else site
     gcc, gxx = (str(site.seen("tools") / "bin" / name) for name in ("gcc", "g++"))
     return site.with_env(
         {
-            "PATH": ":".join(str(site.seen(role) / "bin") for role in ("cuda", "tools", "python")),
+            "PATH": ":".join(str(site.seen(role) / "bin") for role in folders if folders[role]),
             "CUDA_HOME": str(site.seen("cuda")),
+            # A build system's own ccache would stand before the stand-ins, blind to their flags.
+            "CCACHE_DISABLE": "1",
             "CC": gcc,
             "CXX": gxx,
             # conda-forge's Python would add its own prefix as an RPATH.

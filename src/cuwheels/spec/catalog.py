@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 
 import platformdirs
 from packaging.utils import canonicalize_name
 
 from cuwheels.errors import BadInput
 from cuwheels.spec.document import load_toml, suggest
-from cuwheels.spec.recipe import Recipe
+from cuwheels.spec.recipe import Changes, Recipe
 from cuwheels.spec.stack import PLATFORM, Stack
 
 DEFAULT_STACK = "torch2.12.0-cu133"
@@ -30,11 +31,22 @@ class RecipeFile:
     recipe: Recipe
     patches: dict[str, Patch]
     """Every patch that the recipe names, by its path there."""
-    gpu_check: bytes | None
+    scripts: dict[str, bytes]
+    """Likewise the scripts: `build.before` and `check.gpu`."""
+    follows: tuple[Recipe, ...]
 
     @property
     def name(self) -> str:
         return canonicalize_name(self.recipe.name)
+
+    @property
+    def source_lock(self) -> Path:
+        return self.path.with_suffix(".lock")
+
+    def added_requirements(self, applied: Recipe, stack: Stack) -> list[str]:
+        """What the wheel requires on `stack` beyond, or in place of, what upstream declares."""
+        own = [Template(text).substitute(stack.placeholders) for text in applied.wheel.requires]
+        return own + [f"{r.wheel_name}=={r.pin_for(stack).version}" for r in self.follows]
 
 
 @dataclass(frozen=True)
@@ -43,12 +55,16 @@ class TorchSource:
 
     index: str | None = None
     wheel: str | None = None
+    is_built: bool = False
+    """A recipe builds it, so no index can be asked about it. `wheel` is set once it exists."""
 
 
 @dataclass(frozen=True)
 class StackFile:
     path: Path
     stack: Stack
+    built_torch: Path | None = None
+    """The wheel from the stack's `torch-recipe`, once it has been built or found."""
 
     @property
     def name(self) -> str:
@@ -58,7 +74,22 @@ class StackFile:
     def lock_folder(self) -> Path:
         return self.path.parent / f"{self.name}.lock" / PLATFORM
 
+    def torch_recipe(self) -> RecipeFile | None:
+        name = self.stack.torch_recipe
+        if name is None:
+            return None
+        recipe_file = load_recipe(str(self.path.parent / name) if _is_path(name) else name)
+        if not recipe_file.recipe.is_torch:
+            raise BadInput(
+                f"{self.path}: bad value for 'torch-recipe': {name} does not build torch.",
+                "Name a recipe that has `is-torch = true`.",
+            )
+        return recipe_file
+
     def torch_source(self, python: str) -> TorchSource:
+        if self.stack.torch_recipe:
+            built = self.built_torch.absolute().as_uri() if self.built_torch else None
+            return TorchSource(wheel=built, is_built=True)
         wheels = self.stack.torch_wheels
         if not wheels:
             return TorchSource(index=self.stack.torch_index)
@@ -89,13 +120,17 @@ def stack_names() -> list[str]:
 def load_recipe(name_or_path: str) -> RecipeFile:
     path = _find("recipe", name_or_path)
     recipe = load_toml(path, Recipe)
+    changes: list[Changes] = [*recipe.override, *recipe.variant.values()]
+    builds = [recipe.build, *(each.build for each in changes)]
     patches = {
         patch: Patch(Path(patch).name, _read_beside(path, "build.patches", patch))
-        for build in (recipe.build, *(override.build for override in recipe.override))
+        for build in builds
         for patch in build.patches
     }
-    gpu_check = _read_beside(path, "check.gpu", recipe.check.gpu) if recipe.check.gpu else None
-    return RecipeFile(path, recipe, patches, gpu_check)
+    named = [("check.gpu", recipe.check.gpu), *(("build.before", b.before) for b in builds)]
+    scripts = {script: _read_beside(path, key, script) for key, script in named if script}
+    follows = tuple(load_toml(_near(path, name), Recipe) for name in recipe.wheel.follows)
+    return RecipeFile(path, recipe, patches, scripts, follows)
 
 
 def load_stack(name_or_path: str) -> StackFile:
@@ -107,8 +142,12 @@ def _files(kind: str) -> list[Path]:
     return [*user_folder(f"{kind}s").glob("*.toml"), *(DATA / f"{kind}s").glob("*.toml")]
 
 
+def _is_path(text: str) -> bool:
+    return text.endswith(".toml") or "/" in text
+
+
 def _find(kind: str, name_or_path: str) -> Path:
-    if name_or_path.endswith(".toml") or "/" in name_or_path:
+    if _is_path(name_or_path):
         return Path(name_or_path).expanduser().absolute()
     paths = _files(kind)
     for path in paths:
@@ -118,6 +157,11 @@ def _find(kind: str, name_or_path: str) -> Path:
         f"There is no {kind} named '{name_or_path}'.",
         suggest(name_or_path, (path.stem for path in paths)),
     )
+
+
+def _near(recipe_path: Path, name: str) -> Path:
+    beside = recipe_path.with_name(f"{name}.toml")
+    return beside if beside.exists() else _find("recipe", name)
 
 
 def _read_beside(recipe_path: Path, key: str, relative: str) -> bytes:

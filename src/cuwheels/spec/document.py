@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
+import tomli_w
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -14,6 +15,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, PlainValidator, Vali
 from pydantic_core import ErrorDetails
 
 from cuwheels.errors import BadInput
+from cuwheels.files import write_atomically
 from cuwheels.spec.archs import Arch, parse_archs
 
 
@@ -64,6 +66,14 @@ def load_toml(path: Path, model: type[M]) -> M:
     if isinstance(data.get("format"), int) and data["format"] > 1:
         raise BadInput(f"{path} has format {data['format']}.", "Upgrade cuwheels to read it.")
     return validate(str(path), data, model)
+
+
+def save_lock(path: Path, lock: Model, fix: str) -> None:
+    body = tomli_w.dumps(lock.model_dump(mode="json", exclude_none=True))
+    try:
+        write_atomically(path, f"# Written by `cuwheels lock`.\n{body}".encode())
+    except PermissionError:
+        raise BadInput(f"Cannot save the lock {path}.", fix) from None
 
 
 def validate(where: str, data: dict[str, Any], model: type[M]) -> M:

@@ -87,6 +87,11 @@ def known_toolkit(cuda: str) -> Toolkit | None:
     return Toolkit(parse_archs(row["gpus"]), row["gcc"]) if row else None
 
 
+def driver_for_toolkit(cuda: str) -> int | None:
+    driver: int | None = _data()["toolkit"].get(release_of(cuda), {}).get("driver")
+    return driver
+
+
 def driver_for_ptx(isa: tuple[int, int]) -> int | None:
     """The oldest driver branch that compiles such PTX; None if it is newer than any known."""
     rows = _data()["toolkit"].values()

@@ -64,6 +64,8 @@ def cuda_in_name(text: str) -> str | None:
 
 
 def _torchs_cuda(stack: Stack) -> str | None:
+    if stack.torch_recipe:
+        return stack.cuda
     named = cuda_in_name(" ".join([stack.torch, stack.torch_index or "", *stack.torch_wheels]))
     if named or stack.torch_index or stack.torch_wheels:
         return named
@@ -71,6 +73,6 @@ def _torchs_cuda(stack: Stack) -> str | None:
 
 
 def _official_build(stack: Stack) -> Pairing | None:
-    if stack.torch_wheels or Version(stack.torch).is_prerelease:
+    if stack.torch_wheels or stack.torch_recipe or Version(stack.torch).is_prerelease:
         return None
     return next((p for p in pairings(stack.torch) if p.cuda == _torchs_cuda(stack)), None)

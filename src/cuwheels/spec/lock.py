@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-import tomli_w
 from pydantic import Field
 
-from cuwheels.files import write_atomically
 from cuwheels.spec.catalog import TorchSource
-from cuwheels.spec.document import Model
-from cuwheels.spec.recipe import Sha256
+from cuwheels.spec.document import Model, save_lock
+from cuwheels.spec.pins import Sha256
 
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!-]*$")]
 
@@ -43,8 +41,8 @@ class Lock(Model):
     """Of a container image."""
 
     def save(self, path: Path) -> None:
-        body = tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
-        write_atomically(path, f"# Written by `cuwheels lock`.\n{body}".encode())
+        fix = "Copy the stack and its .lock folder to a folder of your own, and pass it as --stack."
+        save_lock(path, self, fix)
 
 
 @dataclass(frozen=True)
@@ -57,13 +55,32 @@ class LockedEnvironment:
     torch_source: TorchSource
 
     @property
-    def torch(self) -> str:
-        return next(package.version for package in self.packages if package.name == "torch")
+    def torch(self) -> str | None:
+        """None where torch itself is what is being built."""
+        return next((package.version for package in self.packages if package.name == "torch"), None)
+
+    @property
+    def torch_requirement(self) -> tuple[str, ...]:
+        return (f"torch=={self.torch}",) if self.torch else ()
 
     def plus(self, packages: Iterable[PypiPackage]) -> "LockedEnvironment":
         """With `packages` added, replacing any of the same name."""
         by_name = {package.name: package for package in (*self.packages, *packages)}
         return replace(self, packages=tuple(by_name[name] for name in sorted(by_name)))
+
+
+@dataclass(frozen=True)
+class LockedToolkit:
+    pypi: tuple[PypiPackage, ...]
+    conda: tuple[CondaPackage, ...]
+
+    @classmethod
+    def of(cls, *locks: Lock) -> "LockedToolkit":
+        """The stack's toolkit, with the components that recipes add."""
+        return cls(
+            tuple(dict.fromkeys(p for lock in locks for p in lock.pypi.get("cuda", ()))),
+            tuple(dict.fromkeys(p for lock in locks for p in lock.conda.get("cuda", ()))),
+        )
 
 
 @dataclass(frozen=True)
@@ -73,6 +90,10 @@ class Locks:
     toolchain: Lock
     base: LockedEnvironment
     recipe: Lock
+
+    @property
+    def toolkit(self) -> "LockedToolkit":
+        return LockedToolkit.of(self.toolchain, self.recipe)
 
     def environment(self, group: Literal["build", "check"]) -> LockedEnvironment:
         return self.base.plus(self.recipe.pypi[group])

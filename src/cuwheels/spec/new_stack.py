@@ -55,7 +55,7 @@ def new_stack(
 
 
 def stack_name(stack: Stack) -> str:
-    return "torch{}-cu{}{}".format(Version(stack.torch).public, *stack.cuda_release)
+    return f"torch{Version(stack.torch).public}-{stack.cuda_tag}"
 
 
 def as_toml(stack: Stack) -> str:

@@ -1,56 +1,55 @@
 """A recipe: how to build one package."""
 
+from collections.abc import Iterable
 from string import Template
 from typing import Annotated, Literal, Self
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from cuwheels.spec.archs import dialects
-from cuwheels.spec.document import ArchList, Model, RequirementText, SpecifierText, VersionText
+from cuwheels.errors import BadInput, NoPin
+from cuwheels.spec.components import Component
+from cuwheels.spec.document import ArchList, Model, RequirementText, SpecifierText, suggest
+from cuwheels.spec.pins import ExtraSource, Pin
+from cuwheels.spec.placeholders import FOLDERS, OF_PLAN, OF_STACK, check_placeholders, holding
+from cuwheels.spec.stack import Stack
 
-Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-PLACEHOLDERS = (*dialects([]), "version")
+
+def _requirement(text: str) -> str:
+    Requirement(Template(text).substitute(dict.fromkeys(OF_STACK, "1")))
+    return text
 
 
-class Pin(Model):
-    version: VersionText
-    """The upstream version, such as "2.8.3"."""
-    sdist_sha256: Sha256 | None = None
-    """The 64 hex digits of the PyPI sdist's hash. If given, the sdist is the source."""
-    git: Annotated[str, Field(pattern=r"^[^-]")] | None = None
-    """The repository's URL."""
-    tag: str | None = None
-    """The release tag. When building from git it must point at `commit`."""
-    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None
-    """The full commit, 40 hex digits."""
-    torch: SpecifierText = ""
-    """The torch versions that this pin is for, such as ">=2.10"."""
-
-    @model_validator(mode="after")
-    def _is_pinned(self) -> Self:
-        if not self.sdist_sha256 and not (self.git and self.commit):
-            raise ValueError("a pin needs either sdist-sha256, or git and commit")
-        return self
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
+StackRequirement = Annotated[str, holding(*OF_STACK), AfterValidator(_requirement)]
+# One word of a local version, which must not read as a target.
+VARIANT_NAME = r"^[a-z]+$"
 
 
 class Build(Model):
     requires: tuple[RequirementText, ...] = ("setuptools", "wheel", "ninja")
     """What the build needs from PyPI besides torch."""
+    conda: tuple[str, ...] = ()
+    """What it needs from conda-forge, such as "libpng". It finds them in `${prefix}`."""
     patches: tuple[str, ...] = ()
     """Patch files, relative to the recipe, applied in order."""
     env: dict[str, str] = Field(default={})
     """Environment variables. Values may hold placeholders such as `${archs_digits}`."""
+    before: str | None = None
+    """A Python script, relative to the recipe, that runs in the source folder first."""
+    projects: Annotated[tuple[str, ...], Field(min_length=1)] = (".",)
+    """The folders to build a wheel from, relative to the source."""
+    settings: tuple[Annotated[str, holding(*OF_PLAN, *FOLDERS)], ...] = ()
+    """Config settings for the build backend, as `KEY=VALUE`, with placeholders."""
 
     @field_validator("env")
     @classmethod
     def _has_known_placeholders(cls, env: dict[str, str]) -> dict[str, str]:
         for name, value in env.items():
-            template = Template(value)
-            if not template.is_valid() or set(template.get_identifiers()) - set(PLACEHOLDERS):
-                known = ", ".join(f"${{{placeholder}}}" for placeholder in PLACEHOLDERS)
-                raise ValueError(f"{name} may only use {known}, and $$ for a dollar sign")
+            check_placeholders(value, (*OF_PLAN, *FOLDERS), name)
         return env
 
 
@@ -59,10 +58,26 @@ class Cuda(Model):
     """The targets that the package can build, such as "8.0 9.0". By default, any."""
     suffixes: tuple[Literal["a", "f", "+PTX"], ...] = ("a", "+PTX")
     """The suffixes that a user may add to a target. The default is what torch accepts."""
+    default_gpus: ArchList | None = None
+    """Of a stack's GPUs, the only ones to serve unless the user names others."""
+    kernels: Literal["planned", "grouped", "fixed", "none"] = "planned"
+    """How the binaries follow the plan's targets: planned, grouped, fixed or none."""
+    ptx_only: ArchList | None = None
+    """Those of `targets` that get PTX and no cubin."""
+    replace_gencode: bool = False
+    """Put the plan's targets in place of every `-gencode` that the package passes to nvcc."""
+    components: tuple[Component, ...] = ()
+    """Further parts of the toolkit: cufft, cufile, cupti, driver, nvjpeg, nvml, profiler."""
     nvcc_flags: tuple[str, ...] = ()
     """Flags added to every nvcc compile."""
     line_info: bool = False
     """Keep upstream's `-lineinfo`, which only profilers use and which swells the wheel."""
+
+    @model_validator(mode="after")
+    def _names_fixed_targets(self) -> Self:
+        if self.kernels == "fixed" and not self.targets:
+            raise ValueError("fixed kernels need `targets`")
+        return self
 
 
 class Cost(Model):
@@ -75,8 +90,28 @@ class Cost(Model):
 
 
 class Wheel(Model):
+    name: Name | None = None
+    """The wheel that gets the local tag and the record, if it is not named like the recipe."""
+    beside: tuple[Name, ...] = ()
+    """Pure Python wheels that the build also makes. They keep upstream's version."""
+    python_tag: Annotated[str, Field(pattern=r"^(py3\d*-none|cp3\d+-abi3)$")] | None = None
+    """Tags in place of the build's own, such as "cp310-abi3". They are checked."""
     torch_abi: Literal["exact", "stable", "none"] = "exact"
     """Which torch the binaries load with: the stack's, that and later ones, or any."""
+    requires: tuple[StackRequirement, ...] = ()
+    """Requirements to add, each replacing any of its name. They may hold `${cuda}`."""
+    follows: tuple[Name, ...] = ()
+    """Recipes that the wheel requires, at the versions that they have on its stack."""
+    bundle: tuple[str, ...] = ()
+    """Libraries from `build.conda`, by glob, to copy into the wheel if it needs them."""
+    rpath: tuple[Annotated[str, Field(pattern=r"^\w[\w-]*(/\w[\w.-]*)*$")], ...] = ()
+    """Folders of site-packages where its libraries look for others, such as "nvidia/cu13/lib"."""
+    loaded_first: tuple[str, ...] = ()
+    """Libraries that the package loads globally, whose symbols its own may use unlinked."""
+    contents: tuple[str, ...] = ()
+    """Files, by glob, that must exist."""
+    for_every_gpu: tuple[str, ...] = ()
+    """With grouped kernels: binaries, by glob, that need a cubin for every target's GPU."""
     targets: dict[str, ArchList] = Field(default={})
     """Binaries, by glob, that must exist and hold these targets in place of the planned ones."""
 
@@ -90,31 +125,58 @@ class Check(Model):
     """A script, relative to the recipe, that runs a kernel and compares it with plain torch."""
 
 
-class Override(Model):
-    version: SpecifierText = ""
-    """The package versions that it is for, such as "<0.0.33"."""
-    torch: SpecifierText = ""
-    """The torch versions that it is for."""
+class Proof(Model):
+    level: Literal["built and verified", "partly compiled", "checked against upstream's wheel only"]
+    """How far the recipe has been proven. `plan` repeats anything short of a whole build."""
+    detail: str
+    """Exactly what was run."""
+
+
+class Changes(Model):
     build: Build = Build()
     cuda: Cuda = Cuda()
     cost: Cost = Cost()
     wheel: Wheel = Wheel()
 
-    @field_validator("build")
-    @classmethod
-    def _keeps_the_lock(cls, build: Build) -> Build:
-        if "requires" in build.model_fields_set:
-            raise ValueError("an override cannot change `requires`, which has one lock per recipe")
-        return build
+    @model_validator(mode="after")
+    def _keeps_the_lock(self) -> Self:
+        given = self.build.model_fields_set | self.cuda.model_fields_set
+        if locked := sorted(given & {"requires", "conda", "components"}):
+            raise ValueError(f"this cannot change `{locked[0]}`, which has one lock per recipe")
+        if named := sorted(self.wheel.model_fields_set & {"name", "beside", "follows"}):
+            raise ValueError(f"this cannot change `{named[0]}`: make another recipe")
+        return self
+
+
+class Override(Changes):
+    version: SpecifierText = ""
+    """The package versions that it is for, such as "<0.0.33"."""
+    torch: SpecifierText = ""
+    """The torch versions that it is for."""
+    toolkit: SpecifierText = ""
+    """The CUDA versions that it is for."""
+
+
+class Variant(Changes):
+    about: str
+    """What it leaves out or adds. `plan` shows it."""
 
 
 class Recipe(Model):
     format: Literal[1]
     """The version of this file format: `format = 1`."""
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
+    name: Name
     """The package's name on PyPI."""
+    sdist_name: Name | None = None
+    """The PyPI project that holds the sdist, if it has another name."""
+    is_torch: bool = False
+    """This builds torch itself, for a stack that names it as `torch-recipe`."""
+    notes: tuple[Annotated[str, holding(*OF_PLAN)], ...] = ()
+    """What users must know about the wheel. `plan` and `build` show them."""
     pin: Annotated[tuple[Pin, ...], Field(min_length=1)]
-    """One `[[pin]]` table per version. The first that suits the stack's torch is built."""
+    """One `[[pin]]` table per version. The first that suits the stack is built."""
+    source: tuple[ExtraSource, ...] = ()
+    """`[[source]]` tables: what the build would otherwise download."""
     version_file: str | None = None
     """The source file that holds the version, for builds with `--ref` or `--source`."""
     build: Build = Build()
@@ -123,16 +185,60 @@ class Recipe(Model):
     wheel: Wheel = Wheel()
     check: Check
     """A `[check]` table with the smoke test."""
+    proof: Proof | None = None
     override: tuple[Override, ...] = ()
     """`[[override]]` tables, whose `build`, `cuda`, `cost` and `wheel` apply to some versions."""
+    variant: dict[Annotated[str, Field(pattern=VARIANT_NAME)], Variant] = Field(default={})
+    """`[variant.NAME]` tables, named in small letters, that apply with `--variant NAME`."""
 
-    def for_versions(self, version: str, torch: str) -> "Recipe":
+    @model_validator(mode="after")
+    def _has_distinct_sources(self) -> Self:
+        if len({source.name for source in self.source}) < len(self.source):
+            raise ValueError("two sources have the same name")
+        return self
+
+    @property
+    def wheel_name(self) -> str:
+        return canonicalize_name(self.wheel.name or self.name)
+
+    @property
+    def wheel_names(self) -> list[str]:
+        return [self.wheel_name, *map(canonicalize_name, self.wheel.beside)]
+
+    @property
+    def project(self) -> str:
+        return self.sdist_name or self.name
+
+    def pin_for(self, stack: Stack) -> Pin:
+        torch = Version(stack.torch).base_version
+        for pin in self.pin:
+            if _within(torch, pin.torch) and _within(stack.cuda, pin.cuda):
+                return pin
+        raise NoPin(
+            f"{self.name} has no pin for torch {stack.torch} with CUDA {stack.cuda} yet.",
+            "Name a version with --ref, choose another --stack, or add a [[pin]] to the recipe.",
+        )
+
+    def applied(self, stack: Stack, version: str | None = None, variant: str = "") -> "Recipe":
+        """With its overrides and a variant. With no version, only those that hold for all."""
+        if variant and variant not in self.variant:
+            fix = suggest(variant, self.variant) if self.variant else "Leave out --variant."
+            raise BadInput(f"{self.name} has no variant '{variant}'.", fix)
+        changes: list[Changes] = [
+            override
+            for override in self.override
+            if (_within(version, override.version) if version else not override.version)
+            and _within(stack.torch, override.torch)
+            and _within(stack.cuda, override.toolkit)
+        ]
+        return self._changed([*changes, self.variant[variant]] if variant else changes)
+
+    def _changed(self, changes: Iterable[Changes]) -> "Recipe":
         recipe = self
-        for override in self.override:
-            if _within(version, override.version) and _within(torch, override.torch):
-                names = ("build", "cuda", "cost", "wheel")
-                tables = {n: _merged(getattr(recipe, n), getattr(override, n)) for n in names}
-                recipe = recipe.model_copy(update=tables)
+        for change in changes:
+            names = Changes.model_fields
+            tables = {n: _merged(getattr(recipe, n), getattr(change, n)) for n in names}
+            recipe = recipe.model_copy(update=tables)
         return recipe
 
 

@@ -3,12 +3,14 @@
 It holds nothing about the machine, the runner or the time, which would change the wheel's bytes.
 """
 
+from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from cuwheels.spec.document import Model, VersionText
 from cuwheels.spec.lock import CondaPackage, PypiPackage, Word
+from cuwheels.spec.pins import Fixed
 
 RECORD_FILE = "cuwheels.json"
 
@@ -18,7 +20,7 @@ class Source(Model):
     sdist_sha256: str | None = None
     git: str | None = None
     commit: str | None = None
-    label: Annotated[str, Field(pattern=r"^((g|src)[0-9a-f]{7})?$")] = ""
+    label: Annotated[str, Field(pattern=r"^((g|src)[0-9a-f]{7,9})?$")] = ""
     """For a git ref or a local tree, what the version carries to show it."""
 
 
@@ -47,3 +49,9 @@ class Record(Model):
     line_info: bool
     conda: dict[str, tuple[CondaPackage, ...]]
     pypi: dict[str, tuple[PypiPackage, ...]]
+    variant: Annotated[str, Field(pattern=r"^[a-z]*$", exclude_if=not_)] = ""
+    sources: Annotated[dict[str, Fixed], Field(exclude_if=not_)] = Field(default={})
+    """The extra sources, by name."""
+    before: Annotated[str, Field(exclude_if=not_)] = ""
+    """The sha256 of the script that ran before the build."""
+    settings: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()

@@ -7,6 +7,7 @@ from packaging.version import Version
 from pydantic import Field, model_validator
 
 from cuwheels.spec.document import ArchList, Model, VersionText
+from cuwheels.spec.facts import driver_for_toolkit, release_of
 
 PLATFORM = "linux-x86_64"
 PYTHON_VERSION = r"^3\.[1-9][0-9]$"
@@ -21,6 +22,8 @@ class Stack(Model):
     """The URL of the index to take torch from, in place of PyPI."""
     torch_wheels: tuple[str, ...] = ()
     """torch as wheel files or URLs, one per Python. A path is relative to the stack."""
+    torch_recipe: str | None = None
+    """The recipe that builds this stack's torch: a name, or a path relative to the stack."""
     cuda: Annotated[str, Field(pattern=r"^(12\.[0-9]+|13\.[0-9]+(\.[0-9]+)?)$")]
     """The toolkit, such as "12.9" or "13.3". CUDA 13 may name its update, as in "13.3.0"."""
     gcc: Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)*$")] = "13"
@@ -38,8 +41,8 @@ class Stack(Model):
 
     @model_validator(mode="after")
     def _has_one_torch(self) -> Self:
-        if self.torch_index and self.torch_wheels:
-            raise ValueError("give torch-index or torch-wheels, not both")
+        if sum(map(bool, (self.torch_index, self.torch_wheels, self.torch_recipe))) > 1:
+            raise ValueError("give only one of torch-index, torch-wheels and torch-recipe")
         return self
 
     @property
@@ -52,9 +55,21 @@ class Stack(Model):
         return self.cuda_release >= (12, 9)
 
     @property
+    def cuda_tag(self) -> str:
+        return "cu{}{}".format(*self.cuda_release)
+
+    @property
     def local_tag(self) -> str:
         torch = re.sub(r"[^a-z0-9]+", ".", Version(self.torch).public)
-        return "torch{}.cu{}{}".format(torch, *self.cuda_release)
+        return f"torch{torch}.{self.cuda_tag}"
+
+    @property
+    def placeholders(self) -> dict[str, str]:
+        return {
+            "cuda": release_of(self.cuda),
+            "cuda_major": str(self.cuda_release[0]),
+            "ptx_driver": str(driver_for_toolkit(self.cuda) or "as new as the toolkit"),
+        }
 
     @property
     def platform_tag(self) -> str:

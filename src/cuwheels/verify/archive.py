@@ -16,11 +16,13 @@ from packaging.utils import (
 )
 
 from cuwheels.binary.wheel import Wheel, open_wheel
+from cuwheels.cache import LAYOUT_VERSION
 from cuwheels.diagnose.findings import Finding
 from cuwheels.verify.subject import Subject
 
 # A build that is not isolated works in these folders of the builder's cache.
-_CACHE_FOLDER = re.compile(rb"/v1/(work/[\w.-]+-(host|\d+)|installed/\w+-[0-9a-f]{16})/")
+_LAYOUT = f"/{LAYOUT_VERSION}/".encode()
+_CACHE_FOLDER = re.compile(_LAYOUT + rb"(work/[\w.-]+-(host|\d+)|installed/\w+-[0-9a-f]{16})/")
 _BLOCK, _OVERLAP = 2**22, 4096
 
 
@@ -28,12 +30,11 @@ def check_archive(subject: Subject, cache_root: Path) -> Iterator[Finding]:
     with open_wheel(subject.path) as wheel:
         for problem in _disagreements(subject, wheel):
             yield Finding("metadata", f"{subject.path.name}: {problem}.", subject.rebuild)
-        yield from _check_contents(subject, wheel, bytes(cache_root) + b"/v1/")
+        yield from _check_contents(subject, wheel, bytes(cache_root) + _LAYOUT)
     for binary in subject.libraries:
-        for entry in binary.rpath:
-            if not entry.startswith(("$ORIGIN", "${ORIGIN}")):
-                message = f"{subject.name}: {binary.path} looks for libraries in {entry}."
-                yield Finding("path-leak", message, "Keep only RPATH entries under $ORIGIN.")
+        for entry in binary.outside_rpath:
+            message = f"{subject.name}: {binary.path} looks for libraries in {entry}."
+            yield Finding("path-leak", message, "Keep only RPATH entries under $ORIGIN.")
 
 
 def _disagreements(subject: Subject, wheel: Wheel) -> Iterator[str]:
@@ -47,8 +48,9 @@ def _disagreements(subject: Subject, wheel: Wheel) -> Iterator[str]:
         "METADATA": (subject.name, subject.version),
         "the .dist-info folder": (folder_name, folder_version),
     }
-    if subject.plan:
-        claims["its plan"] = (subject.plan.name, subject.plan.version)
+    if plan := subject.plan:
+        planned = (plan.recipe.wheel_name, plan.version)
+        claims["its plan"] = (subject.name, plan.pin.version) if subject.is_beside else planned
     for where, (other_name, other_version) in claims.items():
         same_version = canonicalize_version(other_version) == canonicalize_version(version)
         if canonicalize_name(other_name) != name or not same_version:

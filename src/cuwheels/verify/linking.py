@@ -7,9 +7,8 @@ from pathlib import Path
 
 from auditwheel.policy import Policy
 
-from cuwheels.binary import elf
-from cuwheels.binary.elf import Binary
-from cuwheels.binary.symbols import demangle
+from cuwheels.binary.elf import Binary, read_file
+from cuwheels.binary.symbols import TORCH_SYMBOL, demangle
 from cuwheels.diagnose.findings import Finding
 from cuwheels.verify.subject import Subject
 from cuwheels.verify.tags import allows, claimed_policy, manylinux_policies
@@ -20,7 +19,7 @@ SYSTEM_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu", "/usr/li
 TORCH_GLOBALS = "libtorch_global_deps.so"
 
 _SYMBOL_CODES = {
-    "torch-abi": r"_Z\D*(3c10|2at|5torch|6caffe2)|aoti_torch_|torch_|THP",
+    "torch-abi": TORCH_SYMBOL,
     "cuda-runtime": r"_*(cuda|cublas|cusparse|cusolver|curand|cufft|cudnn|nvrtc|nccl)",
     "python-tag": r"_?Py",
     "libstdcxx": r"_Z[A-Z]*St|__cxa_",
@@ -46,11 +45,11 @@ class Libraries:
     def __init__(self, subjects: Iterable[Subject], site_packages: Path, python: Path) -> None:
         self._read = {Path(b.path).name: b for subject in subjects for b in subject.libraries}
         self._paths = {path.name: path for path in sorted(site_packages.rglob("*.so*"))}
-        self.python = _read(python)
+        self.python = read_file(python)
 
     def find(self, name: str) -> Binary | None:
         path = self._paths.get(name)
-        if name not in self._read and path and (binary := _read(path)):
+        if name not in self._read and path and (binary := read_file(path)):
             self._read[name] = binary
         return self._read.get(name)
 
@@ -97,7 +96,8 @@ def _unresolved(
     # A library that another in the wheel loads also sees what that one has loaded.
     name = Path(binary.path).name
     loaders = [Path(other.path).name for other in subject.libraries if name in other.needed]
-    scope = libraries.closure([*binary.needed, *loaders, TORCH_GLOBALS])
+    loaded_first = subject.plan.recipe.wheel.loaded_first if subject.plan else ()
+    scope = libraries.closure([*binary.needed, *loaders, *loaded_first, TORCH_GLOBALS])
     providers = [library for library in (*scope.values(), libraries.python) if library]
     drivers = [pattern for driver, pattern in DRIVER_SYMBOLS.items() if driver in scope]
     # Whether the system has these versions is the platform check's question.
@@ -125,19 +125,10 @@ def _is_system(name: str, policy: Policy) -> bool:
 
 def _system_exports(name: str, policy: Policy) -> set[str]:
     """What this machine's copy exports, as far as the oldest allowed system does too."""
-    library = next(filter(None, (_read(Path(folder, name)) for folder in SYSTEM_FOLDERS)), None)
+    library = next(filter(None, (read_file(Path(folder, name)) for folder in SYSTEM_FOLDERS)), None)
     exports = library.exports if library else {}
     return {symbol for symbol, version in exports.items() if allows(policy, version or "")}
 
 
 def _classify(name: str, patterns: dict[str, str]) -> str:
     return next((code for code, start in patterns.items() if re.match(start, name)), "unresolved")
-
-
-def _read(path: Path) -> Binary | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return (
-            elf.read_binary(file, path.name, with_device_code=False) if elf.is_elf(file) else None
-        )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cuwheels.cache import Cache
@@ -24,14 +25,19 @@ def resolve_together(
             message = f"Two of the wheels are {subject.name}, so they cannot be installed together."
             findings.append(Finding("version-conflict", message, "Verify them one at a time."))
         ours[subject.name] = subject.version
-    present = {package.name: package.version for package in locked.packages} | ours
+    present = {package.name: package.version for package in locked.packages}
+    for name in sorted(filter(comes_with_torch, ours.keys() & present.keys())):
+        if not SpecifierSet(f"=={present[name]}").contains(ours[name], prereleases=True):
+            message = f"torch {locked.torch} needs {name} {present[name]}, not {ours[name]}."
+            findings.append(Finding("replaces-torch", message, f"Build {name} {present[name]}."))
+    present |= ours
     open_requirements, unmet = [], False
     for subject, requirement in ((s, r) for s in subjects for r in _active(s, locked.python)):
         name = canonicalize_name(requirement.name)
         met = name in present and requirement.specifier.contains(present[name], prereleases=True)
         if name not in ours and not (name in present and comes_with_torch(name)):
             open_requirements.append(str(requirement))
-            unmet = unmet or not met or bool(requirement.extras)
+            unmet = unmet or not met or not _has_locked_extras(subject, requirement)
         elif not met:
             findings.append(
                 Finding(
@@ -43,7 +49,7 @@ def resolve_together(
     if not unmet:
         return locked, findings
     keep = [package for package in locked.packages if comes_with_torch(package.name)]
-    wanted = [f"torch=={locked.torch}", *open_requirements]
+    wanted = [*locked.torch_requirement, *open_requirements]
     try:
         resolved = pypi.resolve(wanted, locked.python, cache, keep, locked.torch_source)
     except Unresolvable as error:
@@ -55,6 +61,15 @@ def resolve_together(
 def comes_with_torch(name: str) -> bool:
     """torch pins these exactly, so another version of one means another torch."""
     return name in ("torch", "triton", "cuda-toolkit") or name.startswith("nvidia-")
+
+
+def _has_locked_extras(subject: Subject, requirement: Requirement) -> bool:
+    plan, name = subject.plan, canonicalize_name(requirement.name)
+    asked = map(
+        Requirement, (*plan.recipe.check.requires, *plan.added_requirements) if plan else ()
+    )
+    extras = {extra for r in asked if canonicalize_name(r.name) == name for extra in r.extras}
+    return requirement.extras <= extras
 
 
 def _active(subject: Subject, python: str) -> list[Requirement]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from packaging.version import Version
 
 from cuwheels.binary.coverage import best, service
+from cuwheels.binary.symbols import TORCH_SYMBOL
 from cuwheels.diagnose.findings import Finding
 from cuwheels.files import write_atomically
 from cuwheels.plan import Plan
@@ -15,7 +16,7 @@ from cuwheels.verify.subject import Subject
 
 NO_GPU_EXIT_CODE = 77
 _SIGNATURES = {
-    "torch-abi": r"undefined symbol: _Z\D*(3c10|2at|5torch)|operator \S+ does not exist",
+    "torch-abi": rf"undefined symbol: ({TORCH_SYMBOL})|operator \S+ does not exist",
     "cuda-runtime": r"libcu\S+: cannot open shared object file",
     "no-kernel-image": r"no kernel image is available",
     "driver-too-old": r"driver on your system is too old",
@@ -24,21 +25,30 @@ _SIGNATURES = {
 
 
 def run_smoke_tests(subjects: Sequence[Subject], site: Site) -> Iterator[Finding]:
-    passed = {}
+    passed: dict[str, str] = {}
+    present = {subject.name for subject in subjects}
     for subject in subjects:
-        if subject.plan is None:
-            message = f"{subject.name}: no smoke test was run, since it has no recipe."
-            yield Finding("smoke-test", message, "Pass --recipe.", "unknown")
-            continue
-        smoke = _smoke_test(subject.plan)
-        code, error = _run_python(site, smoke)
-        if code:
-            yield _failure("smoke-test", f"{subject.name}: the smoke test failed: {error}", site)
+        plan, file = subject.plan, f"smoke_{len(passed)}"
+        if plan is None:
+            yield _not_run(subject, "it has no recipe", "Pass --recipe.")
+        elif subject.is_beside:
+            if (tagged := plan.recipe.wheel_name) not in present:
+                yield _not_run(subject, f"that needs {tagged}", "Verify the two together.")
         else:
-            passed[subject.name] = smoke
+            code, error = _run_python(site, file, _smoke_test(plan))
+            if not code:
+                passed[subject.name] = file
+            elif "libcuda.so.1: cannot open" in error:
+                yield _not_run(
+                    subject, "there is no NVIDIA driver", "Verify it where there is one."
+                )
+            else:
+                yield _failure(
+                    "smoke-test", f"{subject.name}: the smoke test failed: {error}", site
+                )
     # Which package is imported first decides whose symbols win, so try both orders.
     for names in (list(passed), list(passed)[::-1]) if len(passed) > 1 else ():
-        code, error = _run_python(site, "\n".join(f"exec({passed[n]!r}, {{}})" for n in names))
+        code, error = _run_python(site, "together", "\n".join(f"import {passed[n]}" for n in names))
         if code:
             message = f"{', '.join(names)} work alone, but not in one process: {error}"
             yield _failure("version-conflict", message, site)
@@ -47,22 +57,26 @@ def run_smoke_tests(subjects: Sequence[Subject], site: Site) -> Iterator[Finding
 
 def run_gpu_check(subject: Subject, site: Site, gpus: Sequence[Arch]) -> Iterator[Finding]:
     """Runs on the first GPU. A check that did not run is reported as unknown."""
-    script = subject.plan and subject.plan.recipe_file.gpu_check
+    script = subject.plan and subject.plan.gpu_check
     fix = "Run `cuwheels verify` on a machine with a GPU that the wheel serves."
     if not script:
         reason, fix = "it has none", "Add one to the recipe, as `gpu` under [check]."
     elif not gpus:
         reason = "this machine has no GPU"
-    elif best(service(binary, gpus[0]) for binary in subject.binaries).route == "none":
+    elif subject.plan and subject.plan.targets and _route(subject, gpus[0]) == "none":
         reason = f"the wheel is not for this machine's GPU ({gpus[0]})"
     else:
-        code, error = _run_python(site, script.decode(), gpu=True)
+        code, error = _run_python(site, "gpu_check", script.decode(), gpu=True)
         if code != NO_GPU_EXIT_CODE:
             if code:
                 yield _failure("gpu-check", f"{subject.name}: the GPU check failed: {error}", site)
             return
         reason = "torch cannot use this machine's GPU"
     yield Finding("gpu-check", f"{subject.name}: GPU check not run: {reason}.", fix, "unknown")
+
+
+def _route(subject: Subject, gpu: Arch) -> str:
+    return best(service(binary, gpu) for binary in subject.binaries).route
 
 
 def _smoke_test(plan: Plan) -> str:
@@ -72,15 +86,23 @@ def _smoke_test(plan: Plan) -> str:
         "torch": Version(plan.stack.torch).public,
         "cuda": plan.stack.cuda_release,
         "archs": [str(target) for target in plan.targets],
+        "gpus": [str(gpu.gpu) for gpu, target in plan.served_by.items() if target],
+        "variant": plan.variant,
     }
     return f"expected = {expected!r}\n{plan.recipe.check.smoke}"
 
 
-def _run_python(site: Site, code: str, gpu: bool = False) -> tuple[int, str]:
-    write_atomically(site.host("work") / "check.py", code.encode())  # replaces a planted link
+def _run_python(site: Site, name: str, code: str, gpu: bool = False) -> tuple[int, str]:
+    """From a file, since triton and torch.jit read a function's source."""
+    write_atomically(site.host("work") / f"{name}.py", code.encode())  # replaces a planted link
     # NVML numbers GPUs in this order.
     site = site.with_env({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
-    return site.attempt(site.python, "check.py", gpu=gpu)
+    return site.attempt(site.python, f"{name}.py", gpu=gpu)
+
+
+def _not_run(subject: Subject, reason: str, fix: str) -> Finding:
+    message = f"{subject.name}: no smoke test was run, since {reason}."
+    return Finding("smoke-test", message, fix, "unknown")
 
 
 def _failure(fallback_code: str, message: str, site: Site) -> Finding:

@@ -20,6 +20,7 @@ class Subject:
     version: str
     tags: frozenset[Tag]
     requirements: tuple[Requirement, ...]
+    files: tuple[str, ...]
     binaries: tuple[Binary, ...]
     plan: Plan | None
     """None if no recipe describes the package."""
@@ -29,8 +30,13 @@ class Subject:
         return [binary for binary in self.binaries if binary.machine != "EM_CUDA"]
 
     @property
+    def is_beside(self) -> bool:
+        """Whether it is one of the pure Python wheels that come with a recipe's tagged wheel."""
+        return self.plan is not None and self.name in self.plan.recipe.wheel_names[1:]
+
+    @property
     def rebuild(self) -> str:
-        return f"Build it again with `cuwheels build {self.name}`."
+        return f"Build it again with `cuwheels build {self.plan.name if self.plan else self.name}`."
 
 
 def read_subject(path: Path, plan: Plan | None) -> Subject:
@@ -47,6 +53,7 @@ def read_subject(path: Path, plan: Plan | None) -> Subject:
             metadata.get("Version", ""),
             frozenset().union(*tags),
             requirements,
+            tuple(wheel.names),
             tuple(wheel.binaries()),
             plan,
         )

@@ -14,3 +14,6 @@ class Config:
     line_info: bool
     fixed_folders: dict[str, str]
     """Folders whose name holds the Python version, and a link to each that does not."""
+    gencode: list[str] | None = None
+    """If given, these replace the package's own `-gencode` flags."""
+    private_libstdcxx: bool = True

@@ -35,13 +35,10 @@ def nvcc_arguments(args: list[str], config: Config) -> list[str]:
     source, output = source_of(args), value_of(args, "-o", "--output-file")
     if source is None or output is None:
         return args
-    kept = [
-        word
-        for option, word in zip(["", *args], args, strict=False)
-        if not re.fullmatch(r"-t=?\d*|--threads(=\d+)?", word)
-        and option not in ("-t", "--threads")
-        and (config.line_info or word not in LINE_INFO_FLAGS)
-    ]
+    kept = _without(args, r"-t\d*|--threads")
+    kept = [word for word in kept if config.line_info or word not in LINE_INFO_FLAGS]
+    if config.gencode:
+        kept = [*_without(kept, "-gencode|--generate-code"), *config.gencode]
     # The object's folder names the Python, so only its base name may go into the seed.
     seed = zlib.crc32(bytes(Path(source).absolute()) + b"\0" + bytes(Path(Path(output).name)))
     given = {_option_name(word) for word in kept}
@@ -50,13 +47,14 @@ def nvcc_arguments(args: list[str], config: Config) -> list[str]:
     return [*_with_fixed_includes(kept, config), *added]
 
 
-def host_arguments(args: list[str]) -> list[str]:
+def host_arguments(args: list[str], config: Config) -> list[str]:
     """A library that does not link torch gets a private libstdc++.
 
     gcc's own is newer than manylinux allows. torch's libraries export the missing symbols,
     and code that passes C++ objects to torch has to share its runtime.
     """
-    if "-shared" in args and not any(TORCH_LIBRARY.fullmatch(word) for word in args):
+    links_torch = any(TORCH_LIBRARY.fullmatch(word) for word in args)
+    if "-shared" in args and config.private_libstdcxx and not links_torch:
         return [*args, "-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
     return args
 
@@ -69,6 +67,16 @@ def device_step_count(args: list[str]) -> int:
 
 
 _SINGLE_USE = {"frandom-seed", "compress-mode", "objdir-as-tempdir"}
+
+
+def _without(args: list[str], option: str) -> list[str]:
+    """Drop an option with its value, whether that is joined to it or follows it."""
+    return [
+        word
+        for before, word in zip(["", *args], args, strict=False)
+        if not re.fullmatch(rf"({option})(=.*)?", word)
+        and not (re.fullmatch(option, before) and not before[-1].isdigit())
+    ]
 
 
 def _option_name(word: str) -> str:

@@ -23,6 +23,7 @@ SOURCE_VARIABLE = "CUWHEELS_SOURCE"
 def main(config_file: str) -> None:
     config = Config(**json.loads(Path(config_file).read_text()))
     tool, *args = sys.argv[1:]
+    os.environ.pop("CCACHE_DISABLE", None)  # it is meant for the build system's ccache
     name = Path(tool).name.removesuffix(".real").rpartition("-")[2]
     try:
         if name == "nvcc":
@@ -62,7 +63,7 @@ def _nvcc(tool: str, args: list[str], config: Config) -> int:
 
 
 def _host_compiler(tool: str, args: list[str], config: Config) -> int:
-    command = [tool, *flags.host_arguments(args), *config.host_flags]
+    command = [tool, *flags.host_arguments(args, config), *config.host_flags]
     if SOURCE_VARIABLE in os.environ:
         return _scheduled("preprocess" if "-E" in args else "host", command, None, config)
     os.environ[SOURCE_VARIABLE] = flags.source_of(args) or flags.value_of(args, "-o") or ""

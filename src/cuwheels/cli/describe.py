@@ -1,0 +1,44 @@
+"""Plans and builds as JSON."""
+
+from dataclasses import asdict
+
+from cuwheels.pipeline.build import Built
+from cuwheels.plan import Plan
+from cuwheels.spec.archs import Arch
+
+
+def describe_plan(plan: Plan) -> dict[str, object]:
+    return {
+        "recipe": plan.name,
+        "version": plan.version,
+        "stack": plan.stack_file.name,
+        "python": plan.python,
+        "targets": [target.sm for target in plan.cubins],
+        "ptx": [target.compute for target in plan.ptx],
+        "variant": plan.variant or None,
+        "proof": plan.recipe.proof and plan.recipe.proof.level,
+        "notes": plan.notes,
+        "gpus_from": plan.gpu_origin,
+        "gpus": {
+            str(gpu): target and code_name(target, plan) for gpu, target in plan.served_by.items()
+        },
+    }
+
+
+def code_name(target: Arch, plan: Plan) -> str:
+    if not plan.targets:
+        return "compiled at run time"
+    return target.sm if target not in plan.ptx or target.ptx else target.compute
+
+
+def describe_built(built: Built) -> dict[str, object]:
+    return {
+        "wheel": str(built.wheel),
+        "wheels": list(map(str, built.wheels)),
+        "sha256": built.report.sha256,
+        "up_to_date": built.up_to_date,
+        "runner": built.report.runner,
+        "steps_run": 0 if built.up_to_date else built.report.steps_run,
+        "steps_cached": 0 if built.up_to_date else built.report.steps_cached,
+        "findings": [asdict(finding) for finding in built.report.findings],
+    }

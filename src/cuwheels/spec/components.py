@@ -1,0 +1,58 @@
+"""The parts of a CUDA toolkit, and the packages that hold them."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from cuwheels.spec.stack import Stack
+
+Component = Literal["cufft", "cufile", "cupti", "driver", "nvjpeg", "nvml", "profiler"]
+DRIVER_STUB = "cuda-driver-dev_linux-64"
+
+# torch's CUDA headers include those of cuBLAS, cuSPARSE and cuSOLVER.
+_USUAL_EXTRAS = (
+    "cccl,crt,cublas,cudart,cuobjdump,curand,cusolver,cusparse,nvcc,nvdisasm,nvjitlink,nvrtc,nvvm"
+)
+_USUAL_CONDA = (
+    *("cuda-nvcc-impl", "cuda-cuobjdump", "cuda-nvdisasm", "cuda-nvrtc-dev"),
+    *("libcublas-dev", "libcurand-dev", "libcusolver-dev", "libcusparse-dev"),
+)
+_ON_CONDA: dict[Component, str] = {
+    "cufft": "libcufft-dev",
+    "cufile": "libcufile-dev",
+    "cupti": "cuda-cupti-dev",
+    "driver": DRIVER_STUB,
+    "nvjpeg": "libnvjpeg-dev",
+    "nvml": "cuda-nvml-dev",
+    "profiler": "cuda-profiler-api",
+}
+
+
+def is_from_pypi(stack: Stack) -> bool:
+    """NVIDIA's CUDA 12 wheels have no nvcc."""
+    return stack.cuda_release >= (13, 0)
+
+
+def usual_toolkit(stack: Stack) -> tuple[str, ...]:
+    if is_from_pypi(stack):
+        return (_with_extras(stack, _USUAL_EXTRAS),)
+    return (f"cuda-version {stack.cuda}.*", *_USUAL_CONDA)
+
+
+def from_pypi(stack: Stack, components: Iterable[Component]) -> tuple[str, ...]:
+    extras = sorted(set(components) - {"driver"})
+    return (_with_extras(stack, ",".join(extras)),) if extras and is_from_pypi(stack) else ()
+
+
+def from_conda(stack: Stack, components: Iterable[Component]) -> tuple[str, ...]:
+    if not is_from_pypi(stack):
+        packages = [_ON_CONDA[component] for component in sorted(components)]
+        return (f"cuda-version {stack.cuda}.*", *packages) if packages else ()
+    # PyPI has no driver stub, and conda-forge's may lag. An older one only lacks the newest calls.
+    major, minor = stack.cuda_release
+    stub = f"{DRIVER_STUB} >={major},<{major}.{minor + 1}"
+    return (stub,) if "driver" in components else ()
+
+
+def _with_extras(stack: Stack, extras: str) -> str:
+    any_update = ".*" if stack.cuda.count(".") == 1 else ""
+    return f"cuda-toolkit[{extras}]=={stack.cuda}{any_update}"
