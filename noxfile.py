@@ -1,5 +1,6 @@
 """Sessions. Each one only calls cuwheels or a standard tool; arguments go after `--`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from bootstrap import ROOT, ensure_environment
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "tests"]
+EXTRAS = {"s3://": "s3", "--cluster": "cluster"}
 
 
 def run_python(session, *arguments, extra="nox"):
@@ -18,9 +20,16 @@ def run_python(session, *arguments, extra="nox"):
     session.run(python, *arguments, external=True, interrupt_timeout=30, terminate_timeout=30)
 
 
+def run_cuwheels(session, *arguments):
+    """What only a bucket or a cluster needs is installed when one is named."""
+    given = " ".join([*session.posargs, os.environ.get("CUWHEELS_REMOTE_CACHE", "")])
+    extras = ["nox", *(extra for sign, extra in EXTRAS.items() if sign in given)]
+    run_python(session, "-m", "cuwheels", *arguments, *session.posargs, extra=",".join(extras))
+
+
 def add_build_session(recipe):
     def build(session):
-        run_python(session, "-m", "cuwheels", "build", recipe, *session.posargs)
+        run_cuwheels(session, "build", recipe)
 
     build.__doc__ = f"Build and verify {recipe}."
     nox.session(name=f"build-{recipe.replace('-', '_')}")(build)
@@ -33,7 +42,7 @@ for path in sorted(ROOT.glob("recipes/*.toml")):
 @nox.session(name="build-all")
 def build_all(session):
     """Build every recipe of a stack that is not up to date, and end with a table."""
-    run_python(session, "-m", "cuwheels", "build", "--all", *session.posargs)
+    run_cuwheels(session, "build", "--all")
 
 
 @nox.session

@@ -103,7 +103,8 @@ def check(name, cache, display):
     prefix = Installer(cache, runner.seen_at).python(user)
     libraries = Libraries([subject], site_packages(prefix, "3.12"), prefix / "bin/python")
     linking = check_linking(replace(subject, binaries=tuple(ours)), libraries)
-    if obstacles := [*conflicts, *(f for f in linking if f.code in ("cuda-runtime", "torch-abi"))]:
+    unloadable = [f for f in linking if f.code in ("cuda-runtime", "torch-abi")]
+    if obstacles := [*errors_in(conflicts), *unloadable]:
         return results | {"smoke test": [replace(f, severity="unknown") for f in obstacles]}
     with work_folder("upstream", True, cache, display) as work:
         site = python_site(runner, work, prefix, new_log(name, cache))

@@ -1,11 +1,14 @@
 import os
+import secrets
 import signal
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import boto3
 import pytest
 from hypothesis import settings
+from servers import minio
 from support import Quiet, copy_stack, in_process, private_cache, tiny_repository, write_recipe
 
 from cuwheels.cache import Cache
@@ -22,7 +25,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "tiny" in item.fixturenames:
+        if {"tiny", "bucket"} & set(item.fixturenames):
             item.add_marker(pytest.mark.toolchain)
 
 
@@ -63,8 +66,8 @@ class Tiny:
     def verify(self, *wheels, recipe=None):
         return self.run("verify", *wheels, "--recipe", recipe or self.recipe)
 
-    def plan(self, recipe=None):
-        request = GpuRequest(parse_archs("8.0"), "--archs")
+    def plan(self, recipe=None, archs="8.0"):
+        request = GpuRequest(parse_archs(archs), "--archs")
         return make_plan(
             load_recipe(str(recipe or self.recipe)), load_stack(str(self.stack)), request
         )
@@ -99,3 +102,21 @@ def site(tiny):
     runner = start_runner("sandbox", tiny.plan().stack_file, locks.toolchain, tiny.cache, Quiet())
     with build_site(tiny.plan(), locks, runner, tiny.cache, Quiet()) as site:
         yield site
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with minio(tmp_path_factory.mktemp("minio")) as settings:
+        yield settings
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    """The URL of an empty bucket on a real S3-compatible server."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    name = secrets.token_hex(6)
+    boto3.Session().client("s3").create_bucket(Bucket=name)
+    return f"s3://{name}"

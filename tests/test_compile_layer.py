@@ -55,7 +55,8 @@ def layered(tiny, site, tmp_path):
     """Compile through the layer, into a cache that starts empty; return the object and tally."""
     for name, text in {"k.cu": SOURCE, **HEADERS}.items():
         (site.host("work") / name).write_text(text)
-    plan = tiny.plan(write_recipe(tmp_path, tiny.pin, cuda={"line-info": True}))
+    cuda = {"line-info": True, "shared-ptx": ["10.0 12.0"]}
+    plan = tiny.plan(write_recipe(tmp_path, tiny.pin, cuda=cuda), "8.0 12.0")
 
     def run(*flags, site=site, env=None, folder="out"):
         with compile_layer(plan, site, Limits(2, 2**33), Cache(tmp_path)) as (inside, server):
@@ -103,6 +104,14 @@ def test_a_second_target_in_another_folder_reuses_the_first(layered, plain):
     built, tally = layered(SM80, SM90, *SAME_FLAGS, folder="cpython-313")
     assert {run.target for run in tally.runs if run.cached} == {"compute_80", "sm_80"}
     assert built == nvcc(plain, SM80, SM90, *SAME_FLAGS, folder="cpython-313")
+
+
+def test_two_targets_share_one_ptx_where_the_recipe_says_so(layered, plain):
+    sm100, sm120 = (f"-gencode=arch=compute_{t},code=sm_{t}" for t in (100, 120))
+    assert layered(sm120, *SAME_FLAGS)[1].steps_run == 2
+    built, tally = layered(sm100, sm120, *SAME_FLAGS)
+    assert (tally.steps_run, tally.steps_cached) == (1, 2)
+    assert built == nvcc(plain, "-gencode=arch=compute_100,code=[sm_100,sm_120]", *SAME_FLAGS)
 
 
 def test_a_changed_header_misses_whichever_pass_includes_it(layered, plain, site):

@@ -54,6 +54,22 @@ def test_a_packages_own_targets_can_be_replaced(own):
     assert arguments[:4] == ["k.cu", "-o", "k.o", "-gencode=planned"]
 
 
+def test_only_a_cubin_is_assembled_from_anothers_ptx():
+    own = [f"-gencode=arch=compute_{t}" for t in ("120,code=sm_120", "120,code=compute_120")]
+    own.append("-gencode=arch=compute_120a,code=sm_120a")
+    config = replace(CONFIG, ptx_from={"120": "100"})
+    changed = flags.nvcc_arguments([*own, "k.cu", "-o", "k.o"], config)
+    assert changed[:3] == ["-gencode=arch=compute_100,code=sm_120", *own[1:]]
+
+
+@pytest.mark.parametrize(
+    ("call", "is_own"),
+    [("-c k.cu -o k.o", True), ("k.cu -o run", False), ("-c k.cu -o a/CMakeScratch/k.o", False)],
+)
+def test_a_shard_never_leaves_out_a_test_of_the_compiler(call, is_own):
+    assert bool(flags.package_source(call.split())) == is_own
+
+
 def test_nvcc_gets_the_same_flags_for_every_python():
     def arguments(python):
         given = f"-I/env/python3.12/torch --threads 4 -lineinfo -c /src/k.cu -o {python}/k.o"

@@ -104,6 +104,14 @@ def test_another_stack_takes_its_own_pins_or_says_that_there_is_none(plan):
     assert "already built" in plan("torch", "--stack", DEFAULT_STACK, code=2)
 
 
+def test_several_stacks_and_pythons_give_one_build_each():
+    stacks = "--stack", DEFAULT_STACK, "--stack", "torch2.14.1-cu133"
+    builds = in_process("plan", "--python", "3.12,3.13", "xformers", *stacks, "--json").json
+    assert [(build["stack"], build["python"]) for build in builds["builds"]] == [
+        (stack, python) for stack in stacks[1::2] for python in ("3.12", "3.13")
+    ]
+
+
 def test_a_variant_joins_the_tag_before_the_targets(plan):
     build = plan("flashinfer", "--variant", "core", "--archs", "8.0")
     assert build["version"] == "0.6.12+torch2.12.0.cu133.core.sm80"

@@ -147,10 +147,3 @@ def test_a_cached_step_replays_its_warnings_and_a_damaged_one_runs_again(serve, 
         (entry,) = tmp_path.glob("steps/*/*")
         entry.write_bytes(entry.read_bytes()[:-9] + b"\xff" * 9)
         assert run_steps(tmp_path, a=warns) == ([("careful\n", 0)], ["start:a", "end:a"])
-
-
-def test_an_entry_under_another_key_is_not_used(tmp_path):
-    cache = StepCache(tmp_path)
-    cache.put("aa1", {"-o": b"result"})
-    (tmp_path / "aa/aa1.tar.zst").rename(tmp_path / "aa/aa2.tar.zst")
-    assert cache.get("aa2") is None

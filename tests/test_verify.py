@@ -191,6 +191,12 @@ def test_a_requirement_that_would_displace_torch(tiny, wheel, tmp_path, requirem
     assert_fails(tiny.verify(requiring(wheel, tmp_path, requirement)), code, requirement)
 
 
+def test_a_dependency_that_needs_a_later_glibc_is_only_a_warning(tiny, wheel, tmp_path):
+    result = tiny.verify(requiring(wheel, tmp_path, "llguidance==1.7.6"))
+    first = result.json["findings"][0]
+    assert (result.code, first["code"], first["severity"]) == (0, "glibc", "warning")
+
+
 def twin(tiny, wheel, folder, requirement, code):
     """The same wheel as a second package, `twin`, that runs `code` on import; and its recipe."""
 

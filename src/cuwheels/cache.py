@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +39,26 @@ class Cache:
                 "Run `cuwheels fetch` with the same options and cache where there is a network.",
             )
 
+    def in_use(self) -> AbstractContextManager[bool]:
+        """Keep toolchains and downloads from being pruned."""
+        return self._locked(alone=False)
+
+    def alone(self) -> AbstractContextManager[bool]:
+        """Yield whether nothing else uses the cache. If so, nothing can start to."""
+        return self._locked(alone=True)
+
+    @contextmanager
+    def _locked(self, alone: bool) -> Iterator[bool]:
+        import fcntl  # not on every system that `inspect` runs on
+
+        with (self.folder("") / "in-use.lock").open("a+") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+                is_held = True
+            except BlockingIOError:
+                is_held = False
+            yield is_held
+
     def if_installed(self, kind: str, contents: object) -> Path | None:
         path = self._install_path(kind, contents)
         return path if (path / ".complete").exists() else None
@@ -56,6 +77,7 @@ class Cache:
                 path.mkdir()
                 install(path)
                 complete.touch()
+            path.touch()  # pruning takes what was used longest ago
         return path
 
     def _install_path(self, kind: str, contents: object) -> Path:

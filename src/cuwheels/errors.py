@@ -1,5 +1,8 @@
 """Every kind of failure, with its exit code and the user's next step."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class CuwheelsError(Exception):
     exit_code = 1
@@ -40,3 +43,15 @@ class Stopped(CuwheelsError):
     """The run ended early and its finished work is in the cache."""
 
     exit_code = 75
+
+
+@contextmanager
+def needs_extra(extra: str, what: str) -> Iterator[None]:
+    """Around the imports of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise BadInput(
+            f"{what} needs {error.name}, which is not installed.",
+            f"Install cuwheels with its extra, as in: pip install '.[{extra}]'",
+        ) from None

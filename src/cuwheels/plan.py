@@ -90,6 +90,17 @@ class Plan:
         return tuple(t for t in self.targets if t.ptx or t not in self.cubins)
 
     @property
+    def ptx_from(self) -> dict[Arch, Arch]:
+        """Planned targets that are assembled from another's PTX, be that one planned or not."""
+        groups = self.recipe.cuda.shared_ptx
+        return {t: min(group) for group in groups for t in self.cubins if t in sorted(group)[1:]}
+
+    @property
+    def steps_per_file(self) -> int:
+        """A cicc run for each PTX, and a ptxas run for each cubin."""
+        return len({self.ptx_from.get(t, t).compute for t in self.targets}) + len(self.targets)
+
+    @property
     def gencode_flags(self) -> list[str]:
         codes = [(t, t.sm) for t in self.cubins] + [(t, t.compute) for t in self.ptx]
         return [f"-gencode=arch={target.compute},code={code}" for target, code in codes]

@@ -3,6 +3,7 @@
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import FrameType
 from typing import NoReturn
 
@@ -19,10 +20,8 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 # A command's module is imported only when it runs.
-for _name in (
-    *("plan", "build", "fetch", "new", "lock", "matrix", "env"),
-    *("inspect", "verify", "reproduce"),
-):
+USE_THE_CACHE = ("build", "fetch", "new", "lock", "env", "verify", "reproduce")
+for _name in (*USE_THE_CACHE, "plan", "matrix", "inspect", "cache"):
     app.command(f"cuwheels.cli.{_name}:{_name}", name=_name)
 
 
@@ -33,7 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if signal.getsignal(name) != signal.SIG_IGN:  # nohup
             signal.signal(name, _interrupt)
     try:
-        sys.exit(app(arguments, exit_on_error=False, print_error=False) or 0)
+        with _holding_the_cache(arguments):
+            sys.exit(app(arguments, exit_on_error=False, print_error=False) or 0)
     except CycloptsError as error:
         error.verbose = False
         fail(BadInput(str(error), "See `cuwheels --help`."), as_json)
@@ -44,6 +44,14 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except OSError as error:
         fix = "Check the path, its permissions and the free space. CUWHEELS_CACHE moves the cache."
         fail(CuwheelsError(str(error), fix), as_json)
+
+
+def _holding_the_cache(arguments: list[str]) -> AbstractContextManager[object]:
+    if not arguments or arguments[0] not in USE_THE_CACHE or {"--help", "-h"} & set(arguments):
+        return nullcontext()
+    from cuwheels.cache import Cache
+
+    return Cache.default().in_use()
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

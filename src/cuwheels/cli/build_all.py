@@ -1,6 +1,7 @@
 """`build --all`."""
 
 from collections.abc import Callable
+from functools import partial
 
 from cuwheels.cache import Cache
 from cuwheels.cli.describe import describe_built, describe_plan
@@ -9,8 +10,8 @@ from cuwheels.cli.planning import What
 from cuwheels.inputs.environment import Environment
 from cuwheels.pipeline.build import Built
 from cuwheels.pipeline.build_all import Outcome, build_all
-from cuwheels.plan import Plan, check_python_version, make_plan
-from cuwheels.spec.catalog import RecipeFile
+from cuwheels.plan import Plan, make_plan
+from cuwheels.spec.catalog import RecipeFile, StackFile
 
 
 def build_every_recipe(
@@ -20,22 +21,20 @@ def build_every_recipe(
     build_one: Callable[[Plan], Built],
     json: bool,
 ) -> int:
-    stack_file = what.stack_file(environment)
-    python = check_python_version(
-        environment.python if environment else what.python or stack_file.stack.pythons[0]
-    )
     what.gpus(environment)  # a mistake here must not pass for a reason to skip every recipe
+    matrix = [(s, p) for s in what.stacks(environment) for p in what.pythons(s, environment)]
 
-    def plan_of(recipe_file: RecipeFile) -> Plan:
+    def plan_of(stack_file: StackFile, python: str, recipe_file: RecipeFile) -> Plan:
         if recipe_file.recipe.is_torch:  # the others are built against the stack's whole torch
             return make_plan(recipe_file, stack_file, python=python)
-        return what.plan(recipe_file, stack_file, environment, cache)
+        return what.plan(recipe_file, stack_file, python, environment, cache)
 
     outcomes = []
-    for outcome in build_all(stack_file, plan_of, build_one):
-        outcomes.append(outcome)
-        if outcome.error and outcome.status == "failed":
-            show_error(outcome.error)
+    for stack_file, python in matrix:
+        for outcome in build_all(stack_file, partial(plan_of, stack_file, python), build_one):
+            outcomes.append(outcome)
+            if outcome.error and outcome.status == "failed":
+                show_error(outcome.error)
     ok = any(o.built for o in outcomes) and all(o.status != "failed" for o in outcomes)
     if json:
         show_json({"ok": ok, "builds": list(map(_describe_outcome, outcomes))})

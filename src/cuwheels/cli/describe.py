@@ -2,7 +2,9 @@
 
 from dataclasses import asdict
 
+from cuwheels.compile.shares import Shard
 from cuwheels.pipeline.build import Built
+from cuwheels.pipeline.shard import Share
 from cuwheels.plan import Plan
 from cuwheels.spec.archs import Arch
 
@@ -29,6 +31,16 @@ def code_name(target: Arch, plan: Plan) -> str:
     if not plan.targets:
         return "compiled at run time"
     return target.sm if target not in plan.ptx or target.ptx else target.compute
+
+
+def describe_share(shard: Shard, share: Share) -> dict[str, object]:
+    return {
+        "shard": str(shard),
+        "files": share.files,
+        "of_files": share.of_files,
+        "steps_run": share.tally.steps_run,
+        "steps_cached": share.tally.steps_cached,
+    }
 
 
 def describe_built(built: Built) -> dict[str, object]:

@@ -52,11 +52,13 @@ def make_limits(jobs: int | None = None, memory: str | None = None) -> Limits:
     if jobs is not None and jobs < 1:
         raise BadInput(f"--jobs {jobs} would run nothing.", "Give 1 or more.")
     free = int(machine.usable_memory() * SHARE_OF_FREE_MEMORY)
-    return Limits(jobs or machine.usable_cores(), min(free, _size(memory)) if memory else free)
+    allowed = min(free, parse_size(memory, "--memory")) if memory else free
+    return Limits(jobs or machine.usable_cores(), allowed)
 
 
-def _size(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT]?)(?:I?B)?", text.strip().upper())
-    if not match or not float(match[1]):
-        raise BadInput(f"--memory {text} is not a size.", "Write it like 16G or 512M.")
-    return int(float(match[1]) * {"M": 2**20, "T": 2**40}.get(match[2], 2**30))
+def parse_size(text: str, option: str, least: int = 1) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([KMGT]?)(?:I?B)?", text.strip().upper())
+    size = int(float(match[1]) * 1024 ** ("KMGT".index(match[2] or "G") + 1)) if match else -1
+    if size < least:
+        raise BadInput(f"{option} {text} is not a size.", "Write it like 16G or 512M.")
+    return size

@@ -1,6 +1,7 @@
 """The options that say what to build, and turning them into plans."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,14 @@ from cuwheels.inputs.cuda_home import ask_toolkit
 from cuwheels.inputs.environment import Environment, read_environment
 from cuwheels.inputs.other_source import select_ref, select_tree
 from cuwheels.pipeline.for_environment import stack_for_environment, suits, torch_of
-from cuwheels.plan import GpuRequest, Plan, Selection, make_plan, requested_gpus
+from cuwheels.plan import (
+    GpuRequest,
+    Plan,
+    Selection,
+    check_python_version,
+    make_plan,
+    requested_gpus,
+)
 from cuwheels.spec.archs import parse_archs
 from cuwheels.spec.catalog import (
     DEFAULT_STACK,
@@ -31,14 +39,20 @@ from cuwheels.spec.document import load_toml
 from cuwheels.spec.facts import Toolkit
 from cuwheels.spec.lock import Lock
 
+_OMIT = "Leave it out, and the environment decides."
+
 
 @Parameter(name="*")
 @dataclass(frozen=True)
 class What:
     stack: Annotated[
-        str | None, Parameter(help=f"A stack's name or file. By default, {DEFAULT_STACK}.")
-    ] = None
-    python: options.PythonOption = None
+        tuple[str, ...],
+        Parameter(help=f"A stack's name or file; repeat for more. By default, {DEFAULT_STACK}."),
+    ] = ()
+    python: Annotated[
+        tuple[str, ...],
+        Parameter(help="Python versions, such as 3.12,3.13. By default, the stack's first."),
+    ] = ()
     archs: options.ArchsOption = None
     variant: Annotated[str, Parameter(help="A named trim or extension of the recipe.")] = ""
     ref: options.RefOption = None
@@ -62,37 +76,42 @@ class What:
             raise BadInput("--ref and --source both name the source.", "Give only one.")
         if (self.ref or self.source) and len(recipes) > 1:
             raise BadInput("--ref and --source are for one recipe.", "Build one at a time.")
-        stack_file = self.stack_file(environment)
         is_chosen = bool(self.stack or environment)
         return [
-            self.plan(recipe, stack_file if is_chosen else _usual_stack(recipe), environment, cache)
+            self.plan(recipe, stack_file, python, environment, cache)
             for recipe in [load_recipe(name) for name in recipes]
+            for stack_file in (self.stacks(environment) if is_chosen else [_usual_stack(recipe)])
+            for python in self.pythons(stack_file, environment)
         ]
 
     def plan(
         self,
         recipe: RecipeFile,
         stack_file: StackFile,
+        python: str,
         environment: Environment | None,
         cache: Cache,
     ) -> Plan:
-        python = environment.python if environment else self.python
         request, source = self.gpus(environment), self._source(recipe, cache)
         toolkit = _installed_toolkit(stack_file, cache)
         return make_plan(recipe, stack_file, request, python, source, toolkit, self.variant)
 
-    def stack_file(self, environment: Environment | None) -> StackFile:
-        if environment is None:
-            return load_stack(self.stack or DEFAULT_STACK)
-        where, fix = environment.executable, "Leave it out, and the environment decides."
-        if self.python not in (None, environment.python):
-            raise BadInput(f"{where} is Python {environment.python}, unlike --python.", fix)
-        if self.stack is None:
-            return stack_for_environment(environment)
-        stack_file, torch = load_stack(self.stack), torch_of(environment)
-        if not suits(stack_file.stack, torch):
-            raise BadInput(f"{where} has torch {torch.version}, unlike --stack.", fix)
-        return stack_file
+    def stacks(self, environment: Environment | None) -> list[StackFile]:
+        if environment and not self.stack:
+            return [stack_for_environment(environment)]
+        named = [load_stack(name) for name in dict.fromkeys(self.stack or [DEFAULT_STACK])]
+        if environment and not all(suits(each.stack, torch_of(environment)) for each in named):
+            torch = torch_of(environment).version
+            raise BadInput(f"{environment.executable} has torch {torch}, unlike --stack.", _OMIT)
+        return named
+
+    def pythons(self, stack_file: StackFile, environment: Environment | None) -> list[str]:
+        words = [word for text in self.python for word in re.split(r"[,;\s]+", text.strip())]
+        named = list(dict.fromkeys(map(check_python_version, words)))
+        if environment and named not in ([], [environment.python]):
+            where = environment.executable
+            raise BadInput(f"{where} is Python {environment.python}, unlike --python.", _OMIT)
+        return named or [environment.python if environment else stack_file.stack.pythons[0]]
 
     def gpus(self, environment: Environment | None) -> GpuRequest | None:
         variable = os.environ.get("TORCH_CUDA_ARCH_LIST")

@@ -6,45 +6,66 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from cuwheels.cache import Cache
 from cuwheels.compile import front
+from cuwheels.compile.cluster import Cluster
 from cuwheels.compile.front.config import Config
 from cuwheels.compile.peaks import GIB, Peaks
+from cuwheels.compile.remote import RemoteCache
 from cuwheels.compile.scheduler import Scheduler
 from cuwheels.compile.server import StepServer
 from cuwheels.compile.step_cache import StepCache
-from cuwheels.files import file_digest, json_digest, write_script
-from cuwheels.inputs.cuda_home import CUDA_TOOLS
+from cuwheels.files import json_digest, write_script
+from cuwheels.inputs.cuda_home import tool_digests
 from cuwheels.machine import Limits
 from cuwheels.plan import Plan
 from cuwheels.run.runner import FIXED_ROOT
 from cuwheels.run.site import Site, site_packages
 
 
+@dataclass(frozen=True)
+class Helpers:
+    """What other machines do for this build."""
+
+    remote: RemoteCache | None = None
+    cluster: Cluster | None = None
+    share: list[str] | None = None
+    """If given, other machines compile every CUDA file but these."""
+
+
+ALONE = Helpers()
+
+
 @contextmanager
 def compile_layer(
-    plan: Plan, site: Site, limits: Limits, cache: Cache, use_cache: bool = True
+    plan: Plan,
+    site: Site,
+    limits: Limits,
+    cache: Cache,
+    use_cache: bool = True,
+    helpers: Helpers = ALONE,
 ) -> Iterator[tuple[Site, StepServer]]:
     """Yield the site with the stand-ins switched on, and the server behind them."""
-    digests = _tool_digests(site.host("cuda"))
+    digests = tool_digests(site.host("cuda"))
     server = StepServer(
         Scheduler(limits.cores, limits.memory),
         Peaks(
             cache.folder("peaks") / f"{plan.name}.json",
             unknown=int(plan.recipe.cost.step_memory_gib * GIB),
         ),
-        StepCache(cache.folder("steps")) if use_cache else None,
+        StepCache(cache.folder("steps"), helpers.remote) if use_cache else None,
         digests,
+        helpers.cluster,
     )
     # A socket's path may have only 108 bytes, so it cannot live in the cache.
     with tempfile.TemporaryDirectory(prefix="cuwheels-") as socket_folder:
         site = site.with_folder("socket", Path(socket_folder))
         if use_cache:
             site = site.with_folder("ccache", cache.folder("ccache"), writable=True)
-            site = site.with_env(_ccache_env(site, digests))
+            site = site.with_env(_ccache_env(site, digests, helpers.remote))
         config = Config(
             socket=str(site.seen("socket") / "steps"),
             ccache=str(site.seen("tools") / "bin/ccache") if use_cache else None,
@@ -56,26 +77,26 @@ def compile_layer(
             fixed_folders=_link_fixed_folders(site, plan.python),
             gencode=plan.gencode_flags if plan.recipe.cuda.replace_gencode else None,
             private_libstdcxx=not plan.recipe.is_torch,
+            ptx_from={real.digits: virtual.digits for real, virtual in plan.ptx_from.items()},
+            share=helpers.share,
         )
+        # More jobs than cores, so that a step is always ready when a core comes free.
+        jobs = str(limits.cores + (helpers.cluster.threads if helpers.cluster else 0) + 2)
         env = {
             "CUWHEELS_FRONT": str(_install_front(site, config)),
-            # More jobs than cores, so that a step is always ready when a core comes free.
-            "MAX_JOBS": str(limits.cores + 2),
-            "CMAKE_BUILD_PARALLEL_LEVEL": str(limits.cores + 2),
+            "MAX_JOBS": jobs,
+            "CMAKE_BUILD_PARALLEL_LEVEL": jobs,
         }
         with server.listening(Path(socket_folder, "steps")):
             yield site.with_env(env), server
 
 
-def _tool_digests(cuda_home: Path) -> dict[str, str]:
-    digests = {Path(name).name: file_digest(cuda_home / real) for name, real in CUDA_TOOLS.items()}
-    libdevice = map(file_digest, sorted(cuda_home.glob("nvvm/libdevice/*")))
-    return digests | {"cicc": json_digest([digests["cicc"], *libdevice])}
-
-
-def _ccache_env(site: Site, digests: dict[str, str]) -> dict[str, str]:
+def _ccache_env(site: Site, digests: dict[str, str], shared: RemoteCache | None) -> dict[str, str]:
     # An installed folder's name is the digest of its locked packages.
     toolchain = json_digest([digests, site.host("tools").name, site.host("cuda").name])
+    if shared and shared.remote.writable:
+        # A call that ccache answers shows no steps, so each has to pass once with this remote.
+        toolchain = json_digest([toolchain, shared.remote.location])
     return {
         "CCACHE_DIR": str(site.seen("ccache")),
         "CCACHE_CONFIGPATH": "/dev/null",

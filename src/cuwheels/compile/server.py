@@ -1,4 +1,4 @@
-"""Answering the stand-ins from outside the sandbox: the cache, then the scheduler."""
+"""Answering the stand-ins from outside the sandbox: the cache, a cluster, then the scheduler."""
 
 import socketserver
 import threading
@@ -9,11 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cuwheels.compile.front.wire import Connection
+from cuwheels.compile.cluster import Cluster
+from cuwheels.compile.front.wire import Connection, Files
 from cuwheels.compile.peaks import GIB, Peaks
 from cuwheels.compile.scheduler import Claim, Scheduler
-from cuwheels.compile.step_cache import StepCache, step_key
+from cuwheels.compile.step_cache import StepCache, pack_entry, step_key, unpack_entry
 from cuwheels.compile.tally import Run, Tally
+from cuwheels.compile.worker import Task
+
+Label = tuple[str, str, str]  # the tool, the source file and the target
 
 
 @dataclass
@@ -22,6 +26,7 @@ class StepServer:
     peaks: Peaks
     cache: StepCache | None
     tool_digests: dict[str, str]
+    cluster: Cluster | None = None
     tally: Tally = field(default_factory=Tally)
 
     @contextmanager
@@ -46,20 +51,33 @@ class StepServer:
 
     def _answer(self, front: Connection) -> None:
         request = front.receive()
+        if request["kind"] == "request":
+            self._serve(front, request)
+            return
         if request["kind"] == "skipped":
             self.tally.skipped.append(request["steps"])
-            return
-        label = request["tool"], request["source"], request["target"]
-        key = None
-        if request["identity"]:
-            key = step_key(self.tool_digests[request["tool"]], request["identity"])
+        else:
+            files = self.tally.compiled if request["kind"] == "compiled" else self.tally.left_out
+            files.append(request["source"])
+        front.send("noted")
+
+    def _serve(self, front: Connection, request: dict[str, Any]) -> None:
+        label, identity = (
+            (request["tool"], request["source"], request["target"]),
+            request["identity"],
+        )
+        key = identity and step_key(self.tool_digests[request["tool"]], identity)
         if key and self.cache and (files := self.cache.get(key)):
             self.tally.runs.append(Run(*label, cached=True))
             front.send("cached", files)
             return
+        if key and (files := self._run_on_cluster(front, label, key, identity)):
+            self._keep(key, files)
+            front.send("cached", files)
+            return
         result = self._run(front, label)
-        if key and self.cache and result["files"]:
-            self.cache.put(key, result["files"])
+        if key and result["files"]:
+            self._keep(key, result["files"])
         text = ""
         if result["killed"]:
             text = (
@@ -68,12 +86,35 @@ class StepServer:
             )
         front.send("done", text=text)
 
-    def _run(self, front: Connection, label: tuple[str, str, str]) -> dict[str, Any]:
+    def _keep(self, key: str, files: Files) -> None:
+        if self.cache:
+            self.cache.put(key, files)
+
+    def _run_on_cluster(
+        self, front: Connection, label: Label, key: str, identity: dict[str, Any]
+    ) -> Files | None:
+        """A step that fails there runs here, where its error can show the source."""
+        if not self.cluster or identity["folder"]:  # line information needs the working folder
+            return None
+        front.send("inputs")
+        sent, asked = front.receive(), self._clock()
+        inputs = pack_entry(key, sent.pop("files"))
+        task = Task(self.cluster.toolchain, label[0], key, identity, sent["names"], inputs)
+        answer = self.cluster.run(task, self.peaks.expected(*label))
+        files = unpack_entry(key, answer.entry) if answer and answer.entry else None
+        if answer and files:
+            self.peaks.learn(*label, answer.peak_memory)
+            started = max(asked, self._clock() - answer.seconds)
+            cost = answer.seconds, answer.cpu_seconds, answer.peak_memory
+            self.tally.runs.append(Run(*label, False, *cost, 0, started, started - asked, True))
+        return files
+
+    def _run(self, front: Connection, label: Label) -> dict[str, Any]:
         """Run until the tool ends by itself, or is killed although it had the machine alone."""
-        claim, retries = Claim(self.peaks.expected(*label)), 0
+        claim, retries, asked = Claim(self.peaks.expected(*label)), 0, self._clock()
         while True:
             self.scheduler.acquire(claim)
-            started = time.monotonic()
+            started = self._clock()
             try:
                 front.send("run")
                 while (result := front.receive())["kind"] == "memory":
@@ -87,8 +128,9 @@ class StepServer:
             claim = Claim(max(claim.expected, 2 * result["peak_memory"]), claim.crowd // 2)
             retries += 1
         if result["succeeded"]:
-            seconds = time.monotonic() - started
-            self.tally.runs.append(
-                Run(*label, False, seconds, result["cpu_seconds"], result["peak_memory"], retries)
-            )
+            cost = self._clock() - started, result["cpu_seconds"], result["peak_memory"]
+            self.tally.runs.append(Run(*label, False, *cost, retries, started, started - asked))
         return result
+
+    def _clock(self) -> float:
+        return time.monotonic() - self.tally.began

@@ -2,48 +2,79 @@
 
 import io
 import tarfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import zstandard
 
 from cuwheels.compile.front.wire import Files
+from cuwheels.compile.remote import RemoteCache
 from cuwheels.files import json_digest, write_atomically
 
 # Raise this only when the meaning of a key or an entry changes: it empties every user's cache.
 KEY_FORMAT = 1
+SUFFIX = ".tar.zst"
 
 
 def step_key(tool_digest: str, identity: object) -> str:
     return json_digest({"format": KEY_FORMAT, "tool": tool_digest, "step": identity})
 
 
+def pack_entry(key: str, files: Files) -> bytes:
+    """An entry is a tar archive that names its key, in one checksummed zstd frame."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w", pax_headers={"key": key}) as tar:
+        for role, content in files.items():
+            member = tarfile.TarInfo(role)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return zstandard.ZstdCompressor(write_checksum=True).compress(archive.getvalue())
+
+
+def unpack_entry(key: str, entry: bytes) -> Files | None:
+    """None if the entry is damaged, or is another key's."""
+    with suppress(zstandard.ZstdError, tarfile.TarError):
+        # As a stream, so that a damaged header cannot ask for any amount of memory.
+        frame = zstandard.ZstdDecompressor().decompressobj()
+        archive = frame.decompress(entry)
+        if frame.eof and zstandard.get_frame_parameters(entry).has_checksum:
+            with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
+                if tar.pax_headers.get("key") == key:
+                    return {m.name: file.read() for m in tar if (file := tar.extractfile(m))}
+    return None
+
+
+def entry_name(key: str) -> str:
+    return f"{key[:2]}/{key}{SUFFIX}"
+
+
 @dataclass(frozen=True)
 class StepCache:
-    """An entry is a tar archive of the step's outputs in one checksummed zstd frame."""
+    """A damaged entry counts as absent, and the next `put` replaces it."""
 
     folder: Path
+    remote: RemoteCache | None = None
 
     def get(self, key: str) -> Files | None:
-        """A damaged entry counts as absent, and the next `put` replaces it."""
-        try:
-            archive = zstandard.decompress(self._path(key).read_bytes())
-        except (FileNotFoundError, zstandard.ZstdError):
-            return None
-        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-            if tar.pax_headers.get("key") != key:
-                return None
-            return {m.name: file.read() for m in tar if (file := tar.extractfile(m))}
+        name = entry_name(key)
+        path = self.folder / name
+        with suppress(FileNotFoundError):
+            if files := unpack_entry(key, path.read_bytes()):
+                with suppress(OSError):
+                    path.touch()  # pruning takes what was used longest ago
+                if self.remote:
+                    self.remote.upload(name, path, replace=False)
+                return files
+        if self.remote and (entry := self.remote.download(name)):
+            if files := unpack_entry(key, entry):
+                write_atomically(path, entry)
+                return files
+            self.remote.complain("it holds a damaged entry, whose step runs again")
+        return None
 
     def put(self, key: str, files: Files) -> None:
-        archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w", pax_headers={"key": key}) as tar:
-            for role, content in files.items():
-                member = tarfile.TarInfo(role)
-                member.size = len(content)
-                tar.addfile(member, io.BytesIO(content))
-        compressor = zstandard.ZstdCompressor(write_checksum=True)
-        write_atomically(self._path(key), compressor.compress(archive.getvalue()))
-
-    def _path(self, key: str) -> Path:
-        return self.folder / key[:2] / f"{key}.tar.zst"
+        name = entry_name(key)
+        write_atomically(self.folder / name, pack_entry(key, files))
+        if self.remote:
+            self.remote.upload(name, self.folder / name, replace=True)

@@ -1,5 +1,6 @@
 """Counting a build's steps, for the progress display and the report."""
 
+import time
 from dataclasses import dataclass, field
 
 DEVICE_TOOLS = ("cicc", "ptxas")
@@ -15,6 +16,11 @@ class Run:
     cpu_seconds: float = 0
     peak_memory: int = 0
     retries: int = 0
+    started: float = 0
+    """In seconds from the start of the compile stage."""
+    waited: float = 0
+    """For a core and for memory."""
+    on_cluster: bool = False
 
 
 @dataclass
@@ -24,6 +30,10 @@ class Tally:
     runs: list[Run] = field(default_factory=list)
     skipped: list[int] = field(default_factory=list)
     """For each nvcc call that ccache answered, the device steps that it stood for."""
+    left_out: list[str] = field(default_factory=list)
+    compiled: list[str] = field(default_factory=list)
+    """In a shard, the files of other shards and of this one."""
+    began: float = field(default_factory=time.monotonic)
 
     @property
     def steps_run(self) -> int:

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from cuwheels.cache import Cache
-from cuwheels.files import write_atomically
+from cuwheels.files import file_digest, json_digest, write_atomically
 from cuwheels.inputs import conda, pypi
 from cuwheels.inputs.stand_in import write_stand_in
 from cuwheels.spec.archs import parse_archs
@@ -47,6 +47,16 @@ def install_cuda(toolkit: LockedToolkit, cache: Cache) -> Path:
             write_stand_in(home / public, str(Path(real).relative_to(Path(public).parent)))
 
     return cache.installed("cuda", _contents(toolkit), install)
+
+
+def real_tool(home: Path, name: str) -> Path:
+    return next(home / real for public, real in CUDA_TOOLS.items() if Path(public).name == name)
+
+
+def tool_digests(home: Path) -> dict[str, str]:
+    digests = {Path(name).name: file_digest(home / real) for name, real in CUDA_TOOLS.items()}
+    libdevice = map(file_digest, sorted(home.glob("nvvm/libdevice/*")))
+    return digests | {"cicc": json_digest([digests["cicc"], *libdevice])}
 
 
 def ask_toolkit(lock: Lock, cache: Cache) -> Toolkit | None:

@@ -20,10 +20,8 @@ from cuwheels.errors import FetchFailed, Unresolvable
 from cuwheels.files import file_digest
 from cuwheels.inputs.network import package_index
 from cuwheels.spec.catalog import TorchSource
-from cuwheels.spec.lock import PypiPackage
+from cuwheels.spec.lock import OLDEST_GLIBC, PypiPackage
 
-# Wheels are chosen for this platform, not for the machine's, so every machine gets the same.
-PLATFORM = ("--python-platform", "x86_64-manylinux_2_28", "--only-binary", ":all:")
 FROM_PYPI = TorchSource()
 
 
@@ -33,6 +31,7 @@ def resolve(
     cache: Cache,
     keep: Iterable[PypiPackage] = (),
     torch: TorchSource = FROM_PYPI,
+    glibc: str = OLDEST_GLIBC,
 ) -> tuple[PypiPackage, ...]:
     """Resolve `requirements`, holding the packages in `keep` at their versions."""
     pins = [f"{package.name}=={package.version}\n" for package in keep]
@@ -43,7 +42,7 @@ def resolve(
         for option, entries in {"constraint": pins, "excludes": excluded}.items():
             Path(scratch, f"{option}.txt").write_text("".join(entries))
             command += [f"--{option}", f"{scratch}/{option}.txt"] if entries else []
-        command += ["--python", sys.executable, "--python-version", python, *PLATFORM]
+        command += ["--python", sys.executable, "--python-version", python, *_platform(glibc)]
         pylock = _uv([*command, *_indexes(torch, pinned=bool(pins))], cache, "\n".join(lines))
     return tuple(
         PypiPackage(
@@ -61,6 +60,7 @@ def install(
     cache: Cache,
     target: Path | None = None,
     torch: TorchSource = FROM_PYPI,
+    glibc: str = OLDEST_GLIBC,
 ) -> None:
     """Install exactly `packages` into the environment of `python`, or else into `target`."""
     lines = [
@@ -68,7 +68,7 @@ def install(
         + "".join(f" --hash=sha256:{digest}" for digest in package.sha256)
         for package in packages
     ]
-    command = ["install", "--requirement", "-", "--require-hashes", "--no-deps", *PLATFORM]
+    command = ["install", "--requirement", "-", "--require-hashes", "--no-deps", *_platform(glibc)]
     command += ["--python", str(python), *(["--target", str(target)] if target else [])]
     _uv([*command, *_indexes(torch, pinned=True)], cache, "\n".join(lines))
 
@@ -87,6 +87,11 @@ def install_for_user(
     command += [f"--reinstall-package={name}" for name in names]
     # Copies, so that the environment does not depend on our cache.
     _uv([*command, "--python", str(python), "--link-mode", "copy"], cache, "\n".join(keep))
+
+
+def _platform(glibc: str) -> list[str]:
+    """Wheels are chosen for this, not for the machine, so every machine gets the same."""
+    return [f"--python-platform=x86_64-manylinux_{glibc.replace('.', '_')}", "--only-binary=:all:"]
 
 
 def _located(requirement: str, name: str, torch: TorchSource) -> str:

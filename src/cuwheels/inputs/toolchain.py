@@ -58,11 +58,12 @@ class Installer:
         def install(prefix: Path) -> None:
             seen = self.seen_at("python", prefix)
             conda.install(interpreter, prefix, seen, self.cache)
-            pypi.install(wheels, prefix / "bin/python", self.cache, torch=locked.torch_source)
+            python = prefix / "bin/python"
+            pypi.install(wheels, python, self.cache, None, locked.torch_source, locked.glibc)
             _move_shebangs(prefix, seen)
             # Builds see the prefix read-only, so torch's bytecode has to be written now.
             warm_up = ["-I", "-c", "import torch.utils.cpp_extension"]
-            subprocess.run([prefix / "bin/python", *warm_up], env={}, capture_output=True)
+            subprocess.run([python, *warm_up], env={}, capture_output=True)
 
         return self._installed("python", (*interpreter, *wheels), install)
 

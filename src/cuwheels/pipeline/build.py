@@ -6,7 +6,10 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.utils import parse_wheel_filename
+
 from cuwheels.cache import Cache
+from cuwheels.compile.remote import Remote
 from cuwheels.diagnose.findings import fail_on_errors
 from cuwheels.errors import BadInput, BuildFailed
 from cuwheels.events import Events
@@ -16,14 +19,16 @@ from cuwheels.finish.wheel import finish_wheels
 from cuwheels.inputs.locking import Locker
 from cuwheels.inputs.source_locking import unpinned_sources, with_fixed_sources
 from cuwheels.machine import Limits
-from cuwheels.pipeline.compiling import compile_wheels
+from cuwheels.pipeline.compiling import compile_wheels, helpers_for
 from cuwheels.pipeline.prepare import build_site, fresh_folder, start_runner, stub_for
 from cuwheels.pipeline.report import Report, current_wheel, inputs_digest
 from cuwheels.plan import Plan, torch_plan
 from cuwheels.run.runner import RunnerName
 from cuwheels.run.site import site_packages
+from cuwheels.spec.lock import Locks
 from cuwheels.verify.checks import verify_wheels
 from cuwheels.verify.subject import read_subject
+from cuwheels.verify.tags import suits_python
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Options:
     use_cache: bool = True
     isolated_only: bool = False
     pinned_only: bool = False
+    remote: Remote | None = None
+    cluster: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,8 +53,14 @@ class Built:
     def wheels(self) -> list[Path]:
         return [self.wheel, *(self.wheel.with_name(name) for name in self.report.beside)]
 
+    def serves(self, python: str) -> bool:
+        return suits_python(parse_wheel_filename(self.wheel.name)[3], python)
 
-def build(plan: Plan, options: Options, cache: Cache, events: Events) -> Built:
+
+def with_locked_inputs(
+    plan: Plan, options: Options, cache: Cache, events: Events
+) -> tuple[Plan, Locks]:
+    """On a stack that builds its own torch, that wheel is one of them."""
     if options.pinned_only and (unpinned := unpinned_sources(plan, cache)):
         raise BadInput(
             f"{plan.name} has sources with no commit or hash yet: {', '.join(unpinned)}.",
@@ -58,9 +71,13 @@ def build(plan: Plan, options: Options, cache: Cache, events: Events) -> Built:
         # --no-cache is about the recipe that was named.
         torch = build(first, replace(options, use_cache=True), cache, events).wheel
         plan = replace(plan, stack_file=replace(plan.stack_file, built_torch=torch))
-    started, cpu_at_start = time.monotonic(), _cpu_seconds()
     plan = with_fixed_sources(plan, cache, events)
-    locks = Locker(plan.stack_file, cache, events).locks(plan.recipe_file, plan.python)
+    return plan, Locker(plan.stack_file, cache, events).locks(plan.recipe_file, plan.python)
+
+
+def build(plan: Plan, options: Options, cache: Cache, events: Events) -> Built:
+    plan, locks = with_locked_inputs(plan, options, cache, events)
+    started, cpu_at_start = time.monotonic(), _cpu_seconds()
     folder, inputs = options.out / plan.stack_file.name, inputs_digest(plan, locks)
     if options.use_cache and (current := current_wheel(folder, inputs, options.runner)):
         return Built(*current, up_to_date=True)
@@ -73,7 +90,9 @@ def build(plan: Plan, options: Options, cache: Cache, events: Events) -> Built:
             "Use a machine with Docker, Podman or user namespaces.",
         )
     with build_site(plan, locks, runner, cache, events) as site:
-        raw, tally = compile_wheels(plan, site, options.limits, cache, options.use_cache, events)
+        with helpers_for(locks, options.remote, options.cluster, events) as helpers:
+            limits, use_cache = options.limits, options.use_cache
+            raw, tally = compile_wheels(plan, site, limits, cache, use_cache, events, helpers)
 
         events.stage("finish")
         against = torch_of_build(plan, site_packages(site.host("python"), plan.python))

@@ -11,6 +11,7 @@ from cuwheels.spec.catalog import TorchSource
 from cuwheels.spec.document import Model, save_lock
 from cuwheels.spec.pins import Sha256
 
+OLDEST_GLIBC = "2.28"
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!-]*$")]
 
 
@@ -53,6 +54,8 @@ class LockedEnvironment:
     interpreter: tuple[CondaPackage, ...]
     packages: tuple[PypiPackage, ...]
     torch_source: TorchSource
+    glibc: str = OLDEST_GLIBC
+    """The newest that a package's wheel may need."""
 
     @property
     def torch(self) -> str | None:

@@ -66,6 +66,8 @@ class Cuda(Model):
     """Those of `targets` that get PTX and no cubin."""
     replace_gencode: bool = False
     """Put the plan's targets in place of every `-gencode` that the package passes to nvcc."""
+    shared_ptx: tuple[ArchList, ...] = ()
+    """Groups such as "10.0 12.0" that are all assembled from the PTX of the oldest."""
     components: tuple[Component, ...] = ()
     """Further parts of the toolkit: cufft, cufile, cupti, driver, nvjpeg, nvml, profiler."""
     nvcc_flags: tuple[str, ...] = ()
@@ -85,6 +87,8 @@ class Cost(Model):
     """How many CUDA files are compiled; gives the progress display its total."""
     cpu_minutes_per_target: Annotated[float, Field(gt=0)] | None = None
     """Compile time with an empty cache, for estimates."""
+    file_seconds: dict[str, Annotated[float, Field(gt=0)]] = Field(default={})
+    """Compile times by a glob of the file's name, to balance shards. The first match counts."""
     step_memory_gib: Annotated[float, Field(gt=0)] = 3
     """Memory to set aside for a compile step until its real peak is known."""
 

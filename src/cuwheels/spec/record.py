@@ -54,4 +54,6 @@ class Record(Model):
     """The extra sources, by name."""
     before: Annotated[str, Field(exclude_if=not_)] = ""
     """The sha256 of the script that ran before the build."""
+    ptx_from: Annotated[dict[str, str], Field(exclude_if=not_)] = Field(default={})
+    """Targets that were assembled from another's PTX."""
     settings: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()

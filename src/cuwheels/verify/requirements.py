@@ -1,6 +1,8 @@
 """The wheels' requirements can be met together, with the stack's torch left in place."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -12,6 +14,8 @@ from cuwheels.errors import Unresolvable
 from cuwheels.inputs import pypi
 from cuwheels.spec.lock import LockedEnvironment
 from cuwheels.verify.subject import Subject
+
+LATER_GLIBC = "2.34"
 
 
 def resolve_together(
@@ -48,14 +52,29 @@ def resolve_together(
             )
     if not unmet:
         return locked, findings
-    keep = [package for package in locked.packages if comes_with_torch(package.name)]
-    wanted = [*locked.torch_requirement, *open_requirements]
+    resolved, further = _resolve(open_requirements, locked, cache)
+    return resolved, [*findings, *further]
+
+
+def _resolve(
+    requirements: list[str], locked: LockedEnvironment, cache: Cache
+) -> tuple[LockedEnvironment, list[Finding]]:
+    def attempt(base: LockedEnvironment) -> LockedEnvironment:
+        keep = [package for package in base.packages if comes_with_torch(package.name)]
+        wanted = [*base.torch_requirement, *requirements]
+        return base.plus(
+            pypi.resolve(wanted, base.python, cache, keep, base.torch_source, base.glibc)
+        )
+
+    with suppress(Unresolvable):
+        return attempt(locked), []
     try:
-        resolved = pypi.resolve(wanted, locked.python, cache, keep, locked.torch_source)
+        resolved = attempt(replace(locked, glibc=LATER_GLIBC))
     except Unresolvable as error:
         fix = "Loosen the requirements that conflict, or leave one of the wheels out."
-        return locked, [*findings, Finding("version-conflict", error.message, fix)]
-    return locked.plus(resolved), findings
+        return locked, [Finding("version-conflict", error.message, fix)]
+    message = f"A dependency has no wheel for glibc {locked.glibc}; {LATER_GLIBC} serves them all."
+    return resolved, [Finding("glibc", message, "Tell the wheel's users.", "warning")]
 
 
 def comes_with_torch(name: str) -> bool:

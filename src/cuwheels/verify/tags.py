@@ -1,7 +1,7 @@
 """The wheel's platform and Python tags are true of its binaries."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cache
 
 import abi3info
@@ -58,13 +58,17 @@ def check_platform(subject: Subject) -> Iterator[Finding]:
                 yield Finding("glibc", message, f"Link {library} statically.")
 
 
-def check_python(subject: Subject, python: str) -> Iterator[Finding]:
+def suits_python(wheel_tags: Set[tags.Tag], python: str) -> bool:
     version = tuple(map(int, python.split(".")))
     abi = f"cp{python.replace('.', '')}"
-    platforms = sorted({tag.platform for tag in subject.tags})
+    platforms = sorted({tag.platform for tag in wheel_tags})
     usable = {*tags.cpython_tags(version, [abi], platforms)}
     usable |= {*tags.compatible_tags(version, abi, platforms)}
-    if not subject.tags & usable:
+    return bool(usable & wheel_tags)
+
+
+def check_python(subject: Subject, python: str) -> Iterator[Finding]:
+    if not suits_python(subject.tags, python):
         message = f"{subject.path.name} cannot be installed on Python {python}."
         yield Finding("python-tag", message, "Pass the wheel's own Python as --python.")
     for binary in subject.libraries:

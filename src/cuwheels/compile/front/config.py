@@ -1,6 +1,6 @@
 """What the stand-ins are told about the build. All paths are as the build sees them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -17,3 +17,7 @@ class Config:
     gencode: list[str] | None = None
     """If given, these replace the package's own `-gencode` flags."""
     private_libstdcxx: bool = True
+    ptx_from: dict[str, str] = field(default_factory=dict)
+    """For a target such as "120", the one whose PTX it is assembled from."""
+    share: list[str] | None = None
+    """If given, any other CUDA file of the package becomes an empty object."""

@@ -9,6 +9,7 @@ from .config import Config
 SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
 LINE_INFO_FLAGS = ("-lineinfo", "--generate-line-info")
 TORCH_LIBRARY = re.compile(r"(-l|.*/lib)(c10|torch)\w*(\.so)?")
+COMPILER_TEST = re.compile(r"/(CMakeTmp|CMakeScratch|CompilerIdCUDA)/|/cuwheels-probe\.o$")
 # nvcc's threads only ask for steps; the scheduler decides how many of them run.
 NVCC_THREADS = "--threads=16"
 
@@ -39,6 +40,9 @@ def nvcc_arguments(args: list[str], config: Config) -> list[str]:
     kept = [word for word in kept if config.line_info or word not in LINE_INFO_FLAGS]
     if config.gencode:
         kept = [*_without(kept, "-gencode|--generate-code"), *config.gencode]
+    for real, virtual in config.ptx_from.items():
+        own = re.compile(rf"\barch=compute_{real}(?=,code=sm_{real}$)")
+        kept = [own.sub(f"arch=compute_{virtual}", word) for word in kept]
     # The object's folder names the Python, so only its base name may go into the seed.
     seed = zlib.crc32(bytes(Path(source).absolute()) + b"\0" + bytes(Path(Path(output).name)))
     given = {_option_name(word) for word in kept}
@@ -57,6 +61,16 @@ def host_arguments(args: list[str], config: Config) -> list[str]:
     if "-shared" in args and config.private_libstdcxx and not links_torch:
         return [*args, "-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
     return args
+
+
+def package_source(args: list[str]) -> str | None:
+    """The file, if this call makes an object of the package and is not a test of the compiler."""
+    source, output = source_of(args), value_of(args, "-o", "--output-file")
+    if source is None or output is None or not {"-c", "-dc", "--compile"} & set(args):
+        return None
+    return (
+        None if COMPILER_TEST.search(str(Path(output).absolute())) else str(Path(source).absolute())
+    )
 
 
 def device_step_count(args: list[str]) -> int:

@@ -52,13 +52,25 @@ def _nvcc(tool: str, args: list[str], config: Config) -> int:
     after = shlex.split(os.environ.pop("NVCC_APPEND_FLAGS", ""))
     args = flags.nvcc_arguments([*before, *args, *after], config)
     os.environ[SOURCE_VARIABLE] = flags.source_of(args) or ""
+    if config.share is None or not (source := flags.package_source(args)):
+        return _whole_call(tool, args, config)
+    if source not in config.share:
+        _tell(config, "left out", source=source)
+        output = str(flags.value_of(args, "-o", "--output-file"))
+        return subprocess.call(["gcc", "-x", "c", "-c", os.devnull, "-o", output])
+    if (code := _whole_call(tool, args, config)) == 0:
+        _tell(config, "compiled", source=source)
+    return code
+
+
+def _whole_call(tool: str, args: list[str], config: Config) -> int:
     if not config.ccache or not _lists_its_headers(args):
-        os.execv(tool, [tool, *args])
+        return subprocess.call([tool, *args], close_fds=False)
     with tempfile.NamedTemporaryFile() as statistics:
         env = dict(os.environ, CCACHE_COMPILERTYPE="nvcc", CCACHE_STATSLOG=statistics.name)
         code = subprocess.call([config.ccache, tool, *args], env=env)
         if b"direct_cache_hit" in Path(statistics.name).read_bytes():
-            _connect(config).send("skipped", steps=flags.device_step_count(args))
+            _tell(config, "skipped", steps=flags.device_step_count(args))
     return code
 
 
@@ -90,6 +102,10 @@ def _scheduled(name: str, command: list[str], step: Step | None, config: Config)
         identity=step and step.identity(),
     )
     reply = server.receive()
+    if step and reply["kind"] == "inputs":  # for another machine to run it
+        inputs = {role: path.read_bytes() for role, path in step.inputs.items()}
+        server.send("inputs", inputs, names=step.names())
+        reply = server.receive()
     if step and reply["kind"] == "cached":
         step.restore(reply["files"])
         return _replay(reply["files"]["stdout"], reply["files"]["stderr"], 0)
@@ -109,6 +125,13 @@ def _scheduled(name: str, command: list[str], step: Step | None, config: Config)
         reply = server.receive()
         if reply["kind"] != "run":
             return _replay(outcome.stdout, outcome.stderr + reply["text"].encode(), outcome.code)
+
+
+def _tell(config: Config, kind: str, **fields: object) -> None:
+    """Wait until it has been noted, since the build may end with this call."""
+    server = _connect(config)
+    server.send(kind, None, **fields)
+    server.receive()
 
 
 def _connect(config: Config) -> Connection:

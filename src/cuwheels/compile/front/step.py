@@ -44,6 +44,10 @@ class Step:
             "folder": str(Path.cwd()) if LINE_INFO_FLAGS & set(self.arguments) else None,
         }
 
+    def names(self) -> dict[str, str]:
+        unused = {UNUSED_OUTPUT_OPTION: self.unused_output} if self.unused_output else {}
+        return {role: path.name for role, path in (self.inputs | self.outputs | unused).items()}
+
     def collect(self) -> Files:
         files = {role: path.read_bytes() for role, path in self.outputs.items()}
         return self._rename(files, to_roles=True)

@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from cuwheels.cache import Cache
+from cuwheels.cli import options
+from cuwheels.cli.output import show, show_json, show_table
+from cuwheels.errors import CuwheelsError
+from cuwheels.upkeep import pruning, transfer
+
+cache = App(name="cache", help="Show, prune, export and import the cache.")
+
+
+@cache.default
+@cache.command(name="show")
+def show_usage(*, json: options.JsonOption = False) -> None:
+    """Show what the cache holds."""
+    own = Cache.default()
+    sizes = pruning.usage(own)
+    if json:
+        show_json({"folder": str(own.root), "bytes": sum(sizes.values()), "kinds": sizes})
+        return
+    show(str(own.root))
+    rows = [*sizes.items(), ("in all", sum(sizes.values()))]
+    show_table([(kind, f"{size / 2**30:6.2f} GiB") for kind, size in rows])
+
+
+@cache.command
+def prune(
+    to: Annotated[str, Parameter(help="The size to shrink to, such as 20G, or 0.")],
+    *,
+    json: options.JsonOption = False,
+) -> None:
+    """Shrink the cache. Logs and downloads go first, and compiled steps last.
+
+    Example: `cuwheels cache prune --to 20G`
+    """
+    if not pruning.prune(Cache.default(), options.parse_size(to, "--to", least=0)):
+        raise CuwheelsError(
+            f"The cache is still above {to}: toolchains stay while another cuwheels uses it.",
+            "Prune again when that has ended.",
+        )
+    show_usage(json=json)
+
+
+@cache.command
+def export(file: Path, /) -> None:
+    """Write all compile results into one file, for `cache import` on another machine."""
+    with (own := Cache.default()).in_use():
+        show(f"Exported {transfer.export_results(own, file)} entries to {file}")
+
+
+@cache.command(name="import")
+def import_(file: Path, /, *more: Path) -> None:
+    """Add the compile results of exported files. Import only from someone you trust."""
+    with (own := Cache.default()).in_use():
+        for each in (file, *more):
+            imported = transfer.import_results(own, each)
+            show(f"{each}: {imported.added} entries added, {imported.refused} refused")

@@ -1,0 +1,109 @@
+"""A folder or an S3-compatible bucket, as a place to keep files by name."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import unquote, urlsplit
+
+from cuwheels.errors import BadInput, needs_extra
+from cuwheels.files import write_atomically
+
+
+class Store(Protocol):
+    """Any failure is an OSError. A name that is absent is no failure."""
+
+    def read(self, name: str) -> bytes | None: ...
+
+    def write(self, name: str, content: bytes) -> None: ...
+
+    def size(self, name: str) -> int | None: ...
+
+
+def open_store(location: str) -> Store:
+    url = urlsplit(location)
+    if url.scheme == "s3" and url.netloc:
+        return Bucket(url.netloc, url.path.strip("/"))
+    if url.scheme == "file":
+        return Folder(Path(unquote(url.path)))
+    if "://" in location or not location:
+        raise BadInput(f"'{url.scheme}://' is not a store.", "Give a folder or s3://BUCKET/PREFIX.")
+    return Folder(Path(location).expanduser().absolute())
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self.path / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def write(self, name: str, content: bytes) -> None:
+        write_atomically(self.path / name, content)
+
+    def size(self, name: str) -> int | None:
+        try:
+            return (self.path / name).stat().st_size
+        except FileNotFoundError:
+            return None
+
+
+class Bucket:
+    """boto3's own settings apply, such as AWS_ENDPOINT_URL. With no credentials it is anonymous."""
+
+    def __init__(self, bucket: str, prefix: str) -> None:
+        with needs_extra("s3", "An S3 store"):
+            import boto3
+            from botocore import UNSIGNED
+            from botocore.config import Config
+            from botocore.exceptions import BotoCoreError
+        self._bucket, self._prefix = bucket, f"{prefix}/" if prefix else ""
+        config = Config(
+            connect_timeout=10,
+            read_timeout=30,
+            retries={"mode": "standard"},
+            max_pool_connections=32,
+            # Many compatible servers refuse the newer checksum headers.
+            request_checksum_calculation="when_required",
+        )
+        try:
+            session = boto3.Session()
+            if session.get_credentials() is None:
+                config = config.merge(Config(signature_version=UNSIGNED))
+            self._client = session.client("s3", config=config)
+        except (BotoCoreError, ValueError) as error:
+            raise BadInput(f"s3://{bucket}: {error}", "Correct your AWS settings.") from None
+
+    def read(self, name: str) -> bytes | None:
+        with self._request():
+            return self._client.get_object(Bucket=self._bucket, Key=self._key(name))["Body"].read()
+        return None
+
+    def write(self, name: str, content: bytes) -> None:
+        with self._request(may_be_absent=False):
+            self._client.put_object(Bucket=self._bucket, Key=self._key(name), Body=content)
+
+    def size(self, name: str) -> int | None:
+        with self._request():
+            head = self._client.head_object(Bucket=self._bucket, Key=self._key(name))
+            return head["ContentLength"]
+        return None
+
+    def _key(self, name: str) -> str:
+        return self._prefix + name
+
+    @contextmanager
+    def _request(self, may_be_absent: bool = True) -> Iterator[None]:
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        try:
+            yield
+        except ClientError as error:
+            if not (may_be_absent and error.response["Error"]["Code"] in ("NoSuchKey", "404")):
+                raise OSError(str(error)) from None
+        except BotoCoreError as error:
+            raise OSError(str(error)) from None

@@ -1,0 +1,1 @@
+"""Looking after the cache: what it holds, pruning it, and moving compile results."""

@@ -1,0 +1,71 @@
+"""Moving compile results between caches, as one tar file."""
+
+import re
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from cuwheels.cache import Cache
+from cuwheels.compile.step_cache import entry_name, unpack_entry
+from cuwheels.errors import BadInput
+from cuwheels.files import atomic_path, write_atomically
+
+HEADER = {"cuwheels-cache": "1"}
+# Nothing else is exported, and nothing else is ever written by an import.
+NAMES = {
+    "steps": r"[0-9a-f]{2}/(?P<key>[0-9a-f]{64})\.tar\.zst",
+    "ccache": r"([0-9a-f]/){2,4}[0-9a-z]{20,}[MR]?",
+}
+
+
+@dataclass
+class Imported:
+    added: int = 0
+    refused: int = 0
+
+
+def export_results(cache: Cache, path: Path) -> int:
+    """Return the number of entries. They are compressed already."""
+    count = 0
+    with atomic_path(path) as partial, tarfile.open(partial, "w", pax_headers=HEADER) as tar:
+        for kind, pattern in NAMES.items():
+            folder = cache.folder(kind)
+            for entry in sorted(folder.rglob("*")):
+                name = str(entry.relative_to(folder))
+                if re.fullmatch(pattern, name) and not entry.is_symlink():
+                    tar.add(entry, f"{kind}/{name}", recursive=False)
+                    count += 1
+    return count
+
+
+def import_results(cache: Cache, path: Path) -> Imported:
+    """Steps are checked here, and ccache checks its own entries when it reads them."""
+    fix = (
+        "Give a file that `cuwheels cache export` wrote. Whole entries before the fault were kept."
+    )
+    imported = Imported()
+    try:
+        with tarfile.open(path) as tar:
+            if not HEADER.items() <= tar.pax_headers.items():
+                raise BadInput(f"{path} is not an exported cache of this format.", fix)
+            for member in tar:
+                file = tar.extractfile(member) if member.isfile() else None
+                if file and _store(member.name, file.read(), cache):
+                    imported.added += 1
+                else:
+                    imported.refused += 1
+    except (tarfile.TarError, EOFError, FileNotFoundError, IsADirectoryError) as error:
+        raise BadInput(f"Cannot read {path}: {str(error).splitlines()[0]}", fix) from None
+    return imported
+
+
+def _store(member: str, content: bytes, cache: Cache) -> bool:
+    kind, _, name = member.partition("/")
+    match = re.fullmatch(NAMES[kind], name) if kind in NAMES else None
+    if not match:
+        return False
+    key = match.groupdict().get("key")
+    if key and not (name == entry_name(key) and unpack_entry(key, content)):
+        return False
+    write_atomically(cache.folder(kind) / name, content)
+    return True
