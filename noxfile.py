@@ -11,7 +11,7 @@ from bootstrap import ROOT, ensure_environment
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "tests"]
-EXTRAS = {"s3://": "s3", "--cluster": "cluster"}
+EXTRAS = {"s3://": "s3", "hf://": "hf", "github://": "github", "--cluster": "cluster"}
 
 
 def run_python(session, *arguments, extra="nox"):
@@ -21,8 +21,9 @@ def run_python(session, *arguments, extra="nox"):
 
 
 def run_cuwheels(session, *arguments):
-    """What only a bucket or a cluster needs is installed when one is named."""
-    given = " ".join([*session.posargs, os.environ.get("CUWHEELS_REMOTE_CACHE", "")])
+    """What only a service or a cluster needs is installed when one is named."""
+    settings = [value for name, value in os.environ.items() if name.startswith("CUWHEELS_")]
+    given = " ".join([*session.posargs, *settings])
     extras = ["nox", *(extra for sign, extra in EXTRAS.items() if sign in given)]
     run_python(session, "-m", "cuwheels", *arguments, *session.posargs, extra=",".join(extras))
 
@@ -43,6 +44,12 @@ for path in sorted(ROOT.glob("recipes/*.toml")):
 def build_all(session):
     """Build every recipe of a stack that is not up to date, and end with a table."""
     run_cuwheels(session, "build", "--all")
+
+
+@nox.session
+def release(session):
+    """Build what is not yet published, verify it together, and publish it: `-- --to TARGET`."""
+    run_cuwheels(session, "release")
 
 
 @nox.session
@@ -87,14 +94,20 @@ def try_vllm(session):
 
 @nox.session(name="check-reuse")
 def check_reuse(session):
-    """Show that a flash-attn kernel is compiled once for a whole matrix."""
+    """Show that a kernel is compiled once for a whole matrix."""
     run_python(session, "scripts/check_reuse.py", *session.posargs)
 
 
 @nox.session(name="compare-kernels")
 def compare_kernels(session):
-    """Show that flash-attn's patches leave its machine code as it is."""
+    """Show that a recipe's patches leave its machine code as it is."""
     run_python(session, "scripts/compare_kernels.py", *session.posargs)
+
+
+@nox.session
+def bench(session):
+    """Run cuwheels beside the stock build, on real packages. It takes hours."""
+    run_python(session, "scripts/bench.py", *session.posargs)
 
 
 @nox.session(name="bench-inspect")

@@ -1,4 +1,4 @@
-"""Show that one flash-attn kernel file is compiled once for a whole matrix.
+"""Show that one kernel file is compiled once for a whole matrix.
 
 Upstream's setup.py builds the file for each case in turn, and the device steps that ran are
 counted. ccache is switched off, so that every step has to be found in the step cache.
@@ -8,8 +8,9 @@ import argparse
 import sys
 from dataclasses import replace
 
-from flash_sample import compile_sample, flash_plan, sample_site
+from sampling import SAMPLES, compile_ours, plan_of, sample_site
 
+from cuwheels.cache import Cache
 from cuwheels.cli.display import Display
 from cuwheels.compile.tally import DEVICE_TOOLS
 
@@ -17,25 +18,27 @@ from cuwheels.compile.tally import DEVICE_TOOLS
 def sm80_steps(plan, source, display):
     """Build `source` alone, and say of each of its sm_80 steps whether it was cached."""
     tag = plan.version.partition("+")[2]
-    with sample_site(plan, [source], display) as site:
+    with sample_site(plan, [source], Cache.default(), display) as site:
         site = site.with_env({"CCACHE_DISABLE": "1", "FLASH_ATTN_LOCAL_VERSION": tag})
-        _, tally = compile_sample(plan, site, display)
+        _, tally = compile_ours(plan, site, Cache.default(), display)
     return [r.cached for r in tally.runs if r.tool in DEVICE_TOOLS and r.target.endswith("_80")]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", nargs="?", default="flash_fwd_hdim64_fp16_causal_sm80.cu")
-    source = parser.parse_args().source
+    parser.add_argument("source", nargs="?")
+    parser.add_argument("--recipe", choices=SAMPLES, default="flash-attn")
+    arguments = parser.parse_args()
+    recipe, source = arguments.recipe, arguments.source or SAMPLES[arguments.recipe][0]
     cases = {
-        "Python 3.13": flash_plan(python="3.13"),
-        "torch 2.14.1": flash_plan(stack="torch2.14.1-cu133"),
-        "another version tag": replace(flash_plan(), version="2.8.3+another.tag"),
-        "a second target": flash_plan(archs="8.0 9.0"),
+        "Python 3.13": plan_of(recipe, python="3.13"),
+        "torch 2.14.1": plan_of(recipe, stack="torch2.14.1-cu133"),
+        "another version tag": replace(plan_of(recipe), version="1+another.tag"),
+        "a second target": plan_of(recipe, "8.0 9.0"),
     }
     reused = True
     with Display() as display:
-        sm80_steps(flash_plan(), source, display)
+        sm80_steps(plan_of(recipe), source, display)
         for name, plan in cases.items():
             cached = sm80_steps(plan, source, display)
             print(f"{name}: {sum(cached)} of {len(cached)} sm_80 steps reused", flush=True)

@@ -1,4 +1,4 @@
-"""Show that flash-attn's kernels keep their machine code under cuwheels.
+"""Show that a patched package's kernels keep their machine code under cuwheels.
 
 Sampled files are built twice: unpatched with plain nvcc and upstream's own flags, and patched
 through the compile layer. Every kernel's `.text` section is compared.
@@ -6,21 +6,14 @@ through the compile layer. Every kernel's `.text` section is compared.
 
 import argparse
 import sys
-from dataclasses import replace
 from pathlib import Path
 
-from flash_sample import compile_sample, flash_plan, sample_site
+from sampling import SAMPLES, as_upstream, compile_ours, compile_stock, plan_of, sample_site
 
 from cuwheels.binary.compare import kernel_digests
 from cuwheels.binary.symbols import demangle
+from cuwheels.cache import Cache
 from cuwheels.cli.display import Display
-from cuwheels.machine import usable_cores
-
-SAMPLE = [
-    "flash_fwd_hdim64_fp16_causal_sm80.cu",
-    "flash_fwd_split_hdim64_bf16_causal_sm80.cu",
-    "flash_bwd_hdim32_bf16_causal_sm80.cu",
-]
 
 
 def kernels_by_source(site):
@@ -33,22 +26,21 @@ def kernels_by_source(site):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sources", nargs="*", default=SAMPLE)
+    parser.add_argument("sources", nargs="*")
+    parser.add_argument("--recipe", choices=SAMPLES, default="flash-attn")
     parser.add_argument("--archs", default="8.0")
     arguments = parser.parse_args()
-    plan = flash_plan(arguments.archs)
-    no_patches = plan.recipe.build.model_copy(update={"patches": ()})
-    unpatched = replace(plan, recipe=plan.recipe.model_copy(update={"build": no_patches}))
+    plan, cache = plan_of(arguments.recipe, arguments.archs), Cache.default()
+    sources = arguments.sources or SAMPLES[arguments.recipe]
     with Display() as display:
-        with sample_site(plan, arguments.sources, display) as site:
-            compile_sample(plan, site, display)
+        with sample_site(plan, sources, cache, display) as site:
+            compile_ours(plan, site, cache, display)
             ours = kernels_by_source(site)
-        with sample_site(unpatched, arguments.sources, display) as site:
+        with sample_site(as_upstream(plan), sources, cache, display) as site:
             display.stage("compile unpatched")
-            site = site.with_env({"MAX_JOBS": str(usable_cores()), "NVCC_THREADS": "1"})
-            site.run("The stock build", site.python, "-m", "build", "-wnx", "src")
+            compile_stock(site, {"NVCC_THREADS": "1"})
             stock = kernels_by_source(site)
-    passed = [report(name, stock[name], ours[name]) for name in arguments.sources]
+    passed = [report(name, stock[name], ours[name]) for name in sources]
     return 0 if all(passed) else 1
 
 
@@ -65,7 +57,7 @@ def report(source, stock, ours):
             else "only ours"
         )
         print(f"  {how}: {demangle(key[1])} for {key[0]}")
-    # torch's headers bring in CUB, and with it an empty kernel that flash-attn never launches.
+    # torch's headers bring in CUB, and with it an empty kernel that is never launched.
     return bool(ours) and all(key not in ours and "EmptyKernel" in key[1] for key in differing)
 
 

@@ -19,6 +19,8 @@ from cuwheels.plan import GpuRequest, make_plan
 from cuwheels.spec.archs import parse_archs
 from cuwheels.spec.catalog import load_recipe, load_stack
 
+# The client reads these when it is imported. No test may reach the real Hub.
+os.environ.update(HF_ENDPOINT="http://127.0.0.1:0", HF_HUB_DISABLE_TELEMETRY="1")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tarfile
 import threading
+import zipfile
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -187,3 +188,40 @@ def serving(folder, handler=http.server.SimpleHTTPRequestHandler):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+@contextmanager
+def fake_service(service):
+    with serving(".", service.handler()) as service.url:
+        yield service
+
+
+def made_up_wheel(folder, name, version, like, tag="py3-none-any", requires=(), **changes):
+    """A wheel with no binary, whose record is `like` with `changes`; None gives no record."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path, info = folder / f"{name}-{version}-{tag}.whl", f"{name}-{version}.dist-info"
+    fields = [f"Name: {name}", f"Version: {version}", "Requires-Python: >=3.10"]
+    fields += [f"Requires-Dist: {requirement}" for requirement in requires]
+    files = {
+        f"{name}.py": "",
+        f"{info}/METADATA": "\n".join(["Metadata-Version: 2.1", *fields, ""]),
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+        f"{info}/RECORD": "",
+    }
+    if like:
+        files[f"{info}/cuwheels.json"] = json.dumps(like | {"version": version} | changes)
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, text in files.items():
+            archive.writestr(zipfile.ZipInfo(member), text)
+    return path
+
+
+RECORD = {
+    **{"recipe": "made-up", "stack": DEFAULT_STACK, "platform": "linux-x86_64", "python": "3.12"},
+    **{"cuda": "13.3.0", "patches": {}, "targets": [], "env": {}, "nvcc-flags": []},
+    "torch": {"version": "2.12.0+cu130", "cuda": "13.0", "commit": None},
+    "source": {"version": "1.0", "commit": "0" * 40},
+    "line-info": False,
+    "conda": {},
+    "pypi": {"build": [{"name": "torch", "version": "2.12.0", "sha256": []}]},
+}

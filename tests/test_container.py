@@ -1,4 +1,4 @@
-"""The container runner, with real Podman. `.ci/prepare-containers` makes the image."""
+"""The container runner, with real Podman. `.ci/prepare-machine` makes the image."""
 
 import os
 import signal

@@ -39,6 +39,10 @@ class CheckFailed(CuwheelsError):
     """The wheel was built, but is not what the plan promised."""
 
 
+class PublishFailed(CuwheelsError):
+    """A target could not be read or written. Running again goes on from there."""
+
+
 class Stopped(CuwheelsError):
     """The run ended early and its finished work is in the cache."""
 

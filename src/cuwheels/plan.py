@@ -52,6 +52,7 @@ class Plan:
     served_by: dict[Arch, Arch | None]
     version: str
     variant: str = ""
+    build_number: int = 0
 
     @property
     def name(self) -> str:
@@ -135,10 +136,16 @@ class Plan:
         return per_target and per_target * max(1, len(self.targets))
 
     @property
-    def notes(self) -> list[str]:
+    def wheel_notes(self) -> list[str]:
+        """For those who install it."""
         notes = [self.expand(note) for note in self.recipe.notes]
         if self.variant:
             notes.append(f"Variant {self.variant}: {self.recipe.variant[self.variant].about}")
+        return notes
+
+    @property
+    def notes(self) -> list[str]:
+        notes = self.wheel_notes
         if (proof := self.recipe.proof) and proof.level != "built and verified":
             notes.append(f"This recipe has never been built whole: {proof.level}. {proof.detail}")
         if not self.stack.nvcc_has_seed:

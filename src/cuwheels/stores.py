@@ -1,5 +1,7 @@
 """A folder or an S3-compatible bucket, as a place to keep files by name."""
 
+import hashlib
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +10,16 @@ from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
 from cuwheels.errors import BadInput, needs_extra
-from cuwheels.files import write_atomically
+from cuwheels.files import atomic_path, file_digest, write_atomically
+
+TEXT = "text/plain; charset=utf-8"
+CONTENT_TYPES = {
+    ".html": "text/html",
+    ".json": "application/json",
+    ".txt": TEXT,
+    ".md": TEXT,
+    "": TEXT,
+}
 
 
 class Store(Protocol):
@@ -19,6 +30,11 @@ class Store(Protocol):
     def write(self, name: str, content: bytes) -> None: ...
 
     def size(self, name: str) -> int | None: ...
+
+    def upload(self, name: str, file: Path) -> None: ...
+
+    def digest(self, name: str) -> str | None:
+        """The sha256 of what it really holds."""
 
 
 def open_store(location: str) -> Store:
@@ -50,6 +66,13 @@ class Folder:
             return (self.path / name).stat().st_size
         except FileNotFoundError:
             return None
+
+    def upload(self, name: str, file: Path) -> None:
+        with atomic_path(self.path / name) as partial:
+            shutil.copyfile(file, partial)
+
+    def digest(self, name: str) -> str | None:
+        return None if self.size(name) is None else file_digest(self.path / name)
 
 
 class Bucket:
@@ -85,7 +108,10 @@ class Bucket:
 
     def write(self, name: str, content: bytes) -> None:
         with self._request(may_be_absent=False):
-            self._client.put_object(Bucket=self._bucket, Key=self._key(name), Body=content)
+            kind = CONTENT_TYPES.get(Path(name).suffix, "application/octet-stream")
+            self._client.put_object(
+                Bucket=self._bucket, Key=self._key(name), Body=content, ContentType=kind
+            )
 
     def size(self, name: str) -> int | None:
         with self._request():
@@ -93,11 +119,25 @@ class Bucket:
             return head["ContentLength"]
         return None
 
+    def upload(self, name: str, file: Path) -> None:
+        with self._request(may_be_absent=False):
+            self._client.upload_file(str(file), self._bucket, self._key(name))
+
+    def digest(self, name: str) -> str | None:
+        with self._request():
+            digest = hashlib.sha256()
+            body = self._client.get_object(Bucket=self._bucket, Key=self._key(name))["Body"]
+            for block in body.iter_chunks(2**20):
+                digest.update(block)
+            return digest.hexdigest()
+        return None
+
     def _key(self, name: str) -> str:
         return self._prefix + name
 
     @contextmanager
     def _request(self, may_be_absent: bool = True) -> Iterator[None]:
+        from boto3.exceptions import Boto3Error
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
@@ -105,5 +145,5 @@ class Bucket:
         except ClientError as error:
             if not (may_be_absent and error.response["Error"]["Code"] in ("NoSuchKey", "404")):
                 raise OSError(str(error)) from None
-        except BotoCoreError as error:
+        except (Boto3Error, BotoCoreError) as error:
             raise OSError(str(error)) from None

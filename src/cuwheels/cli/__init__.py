@@ -20,8 +20,18 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 # A command's module is imported only when it runs.
-USE_THE_CACHE = ("build", "fetch", "new", "lock", "env", "verify", "reproduce")
-for _name in (*USE_THE_CACHE, "plan", "matrix", "inspect", "cache"):
+USE_THE_CACHE = (
+    "build",
+    "fetch",
+    "new",
+    "lock",
+    "env",
+    "verify",
+    "reproduce",
+    "publish",
+    "release",
+)
+for _name in (*USE_THE_CACHE, "plan", "matrix", "inspect", "cache", "index", "outdated"):
     app.command(f"cuwheels.cli.{_name}:{_name}", name=_name)
 
 

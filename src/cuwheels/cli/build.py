@@ -41,11 +41,8 @@ def build(
 
     Example: `cuwheels build flash-attn --env .venv/bin/python --install`
     """
-    if every_recipe and (recipes or what.ref or what.source or what.variant):
-        raise BadInput(
-            "--all builds each recipe as it is pinned.",
-            "Name no recipe, --ref, --source or --variant.",
-        )
+    if every_recipe and recipes:
+        raise BadInput("--all builds every recipe.", "Name none, or leave it out.")
     if shard is not None and (every_recipe or install or how.no_cache):
         raise BadInput(
             "--shard only fills the cache.", "Leave out --all, --install and --no-cache."

@@ -21,6 +21,7 @@ def build_every_recipe(
     build_one: Callable[[Plan], Built],
     json: bool,
 ) -> int:
+    what.require_pins()
     what.gpus(environment)  # a mistake here must not pass for a reason to skip every recipe
     matrix = [(s, p) for s in what.stacks(environment) for p in what.pythons(s, environment)]
 

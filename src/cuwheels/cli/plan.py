@@ -1,36 +1,67 @@
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
 from cuwheels.cache import Cache
 from cuwheels.cli import options
 from cuwheels.cli.describe import code_name, describe_plan
 from cuwheels.cli.display import duration
 from cuwheels.cli.output import show, show_json, show_table
 from cuwheels.cli.planning import DEFAULTS, What
+from cuwheels.errors import BadInput
 from cuwheels.inputs.network import share_settings
 from cuwheels.inputs.source_locking import unpinned_sources
 from cuwheels.machine import Limits
+from cuwheels.pipeline import schedule
 from cuwheels.plan import Plan
+from cuwheels.release.targets import open_target
+from cuwheels.release.uploading import published
 from cuwheels.spec.archs import Arch
 
 
-def plan(*recipes: str, what: What = DEFAULTS, json: options.JsonOption = False) -> None:
+def plan(
+    *recipes: str,
+    what: What = DEFAULTS,
+    every_recipe: Annotated[
+        bool, Parameter(name="--all", help="Every recipe that suits the stack.")
+    ] = False,
+    unpublished: Annotated[
+        str | None, Parameter(help="Leave out what this target of `publish` already has.")
+    ] = None,
+    shard_hours: Annotated[
+        float,
+        Parameter(
+            help="For the JSON's CI jobs: split a build that would take longer here.",
+            validator=validators.Number(gt=0),
+        ),
+    ] = 3,
+    json: options.JsonOption = False,
+) -> None:
     """Show what would be built, with time and memory estimates.
 
     Example: `cuwheels plan flash-attn --archs "8.6 9.0"`
     """
+    if every_recipe and (recipes or what.env):
+        raise BadInput("--all plans every recipe of a stack.", "Name no recipe, and no --env.")
     share_settings()
     cache, limits = Cache.default(), options.make_limits()
-    plans = what.plans(recipes, what.environment(), cache)
+    plans = (
+        what.every_plan(cache) if every_recipe else what.plans(recipes, what.environment(), cache)
+    )
+    if unpublished:
+        plans = schedule.unpublished(plans, published(open_target(unpublished)))
     if json:
-        show_json(
-            {
-                "builds": [
-                    describe_plan(each)
-                    | _estimates(each, limits)
-                    | {"unpinned": unpinned_sources(each, cache)}
-                    for each in plans
-                ]
-            }
-        )
+        builds = [
+            describe_plan(each)
+            | _estimates(each, limits)
+            | {"unpinned": unpinned_sources(each, cache)}
+            for each in plans
+        ]
+        cores = {each.name: _steps_at_once(each, limits) for each in plans}
+        show_json({"builds": builds, "jobs": schedule.ci_jobs(plans, cores, shard_hours)})
         return
+    if not plans:
+        show("There is nothing to build.")
     for each in plans:
         show(f"{each.name} {each.version} for Python {each.python}, on {each.stack_file.name}")
         show(f"  GPUs from {each.gpu_origin}:")

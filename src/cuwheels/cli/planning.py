@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from cuwheels import machine
 from cuwheels.cache import Cache
@@ -16,6 +18,7 @@ from cuwheels.errors import BadInput
 from cuwheels.inputs.cuda_home import ask_toolkit
 from cuwheels.inputs.environment import Environment, read_environment
 from cuwheels.inputs.other_source import select_ref, select_tree
+from cuwheels.pipeline.build_all import recipes_of
 from cuwheels.pipeline.for_environment import stack_for_environment, suits, torch_of
 from cuwheels.plan import (
     GpuRequest,
@@ -63,6 +66,14 @@ class What:
             help="Build for the torch and Python of this interpreter, and for this machine's GPUs."
         ),
     ] = None
+    build_number: Annotated[
+        int,
+        Parameter(
+            help="Lets a rebuild stand beside a published wheel of the same version.",
+            validator=validators.Number(gte=0),
+        ),
+    ] = 0
+    reads_environment: Annotated[bool, Parameter(parse=False)] = True
 
     def environment(self) -> Environment | None:
         return read_environment(self.env) if self.env else None
@@ -94,7 +105,25 @@ class What:
     ) -> Plan:
         request, source = self.gpus(environment), self._source(recipe, cache)
         toolkit = _installed_toolkit(stack_file, cache)
-        return make_plan(recipe, stack_file, request, python, source, toolkit, self.variant)
+        plan = make_plan(recipe, stack_file, request, python, source, toolkit, self.variant)
+        return replace(plan, build_number=self.build_number)
+
+    def every_plan(self, cache: Cache) -> list[Plan]:
+        """Of each recipe that has a pin for the stack and serves one of its GPUs."""
+        self.require_pins()
+        self.gpus(None)  # a mistake here must not pass for a reason to leave out every recipe
+        plans = []
+        for stack_file in self.stacks(None):
+            for recipe, python in product(recipes_of(stack_file), self.pythons(stack_file, None)):
+                with suppress(BadInput):
+                    plans.append(self.plan(recipe, stack_file, python, None, cache))
+        return plans
+
+    def require_pins(self) -> None:
+        if self.ref or self.source or self.variant:
+            raise BadInput(
+                "--ref, --source and --variant are for one recipe.", "Name it, or leave them out."
+            )
 
     def stacks(self, environment: Environment | None) -> list[StackFile]:
         if environment and not self.stack:
@@ -114,7 +143,7 @@ class What:
         return named or [environment.python if environment else stack_file.stack.pythons[0]]
 
     def gpus(self, environment: Environment | None) -> GpuRequest | None:
-        variable = os.environ.get("TORCH_CUDA_ARCH_LIST")
+        variable = os.environ.get("TORCH_CUDA_ARCH_LIST") if self.reads_environment else None
         request = requested_gpus(self.archs, variable, machine.gpu_capabilities)
         if request is None and environment and (own := machine.gpu_capabilities()):
             return GpuRequest(parse_archs(" ".join(own)), "this machine")

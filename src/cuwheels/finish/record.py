@@ -45,6 +45,7 @@ def make_record(plan: Plan, locks: Locks, torch: TorchBuild) -> Record:
         variant=plan.variant,
         sources=plan.source.extras,
         before=hashlib.sha256(plan.before).hexdigest() if plan.before else "",
+        build_number=plan.build_number,
         ptx_from={str(real): str(virtual) for real, virtual in plan.ptx_from.items()},
         settings=tuple(map(plan.expand, plan.recipe.build.settings)),
     )

@@ -36,7 +36,10 @@ def finish_wheels(
     by_name = {str(name): path for (name, _), path in zip(built, raw, strict=True)}
     tagged, *beside = (by_name[name] for name in plan.recipe.wheel_names)
     shutil.copy(pack.__file__, site.host("work") / "pack.py")
-    return [_finish(tagged, plan, record, torch, site), *(_repack(path, site) for path in beside)]
+    return [
+        _finish(tagged, plan, record, torch, site),
+        *(_repack(path, plan, site) for path in beside),
+    ]
 
 
 def _finish(raw: Path, plan: Plan, record: Record, torch: str | None, site: Site) -> Path:
@@ -62,7 +65,7 @@ def _finish(raw: Path, plan: Plan, record: Record, torch: str | None, site: Site
 
     parts = zip(*(tag.split("-") for tag in python_tags), strict=True)
     interpreters, abis = (".".join(sorted(set(part))) for part in parts)
-    return _pack(tree, f"{stem}-{interpreters}-{abis}-{platform}.whl", site)
+    return _pack(tree, f"{stem}-{interpreters}-{abis}-{platform}.whl", plan, site)
 
 
 def _torch_abi(plan: Plan, requirements: list[str]) -> str:
@@ -72,13 +75,13 @@ def _torch_abi(plan: Plan, requirements: list[str]) -> str:
     return "exact" if plan.stack.torch_recipe and needs_torch else abi
 
 
-def _repack(raw: Path, site: Site) -> Path:
+def _repack(raw: Path, plan: Plan, site: Site) -> Path:
     """It gets no record: its name is the same for every plan, so its bytes have to be too."""
     if not raw.name.endswith("-none-any.whl"):
         raise BuildFailed(f"{raw.name} is not pure Python.", "Take it out of wheel.beside.")
     tree = site.host("work") / raw.stem
     _unpack(raw, tree)
-    return _pack(tree, raw.name, site)
+    return _pack(tree, raw.name, plan, site)
 
 
 def _unpack(raw: Path, tree: Path) -> list[str]:
@@ -91,7 +94,11 @@ def _unpack(raw: Path, tree: Path) -> list[str]:
         return wheel.headers("METADATA").get_all("Requires-Dist", [])
 
 
-def _pack(tree: Path, file_name: str, site: Site) -> Path:
+def _pack(tree: Path, file_name: str, plan: Plan, site: Site) -> Path:
+    if number := plan.build_number:
+        parts = file_name.split("-")
+        file_name = "-".join([*parts[:2], str(number), *parts[-3:]])
+        _edit(next(tree.glob("*.dist-info/WHEEL")), {"Build": [str(number)]})
     site.run("Packing the wheel", site.python, "-I", "pack.py", tree.name, file_name)
     return site.host("work") / file_name
 

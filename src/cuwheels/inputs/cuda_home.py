@@ -11,7 +11,7 @@ from cuwheels.files import file_digest, json_digest, write_atomically
 from cuwheels.inputs import conda, pypi
 from cuwheels.inputs.stand_in import write_stand_in
 from cuwheels.spec.archs import parse_archs
-from cuwheels.spec.components import DRIVER_STUB
+from cuwheels.spec.components import STUBS
 from cuwheels.spec.facts import Toolkit
 from cuwheels.spec.lock import Lock, LockedToolkit
 
@@ -72,12 +72,13 @@ def ask_toolkit(lock: Lock, cache: Cache) -> Toolkit | None:
 
 
 def driver_stub(toolkit: LockedToolkit, cache: Cache) -> Path:
-    """A folder whose libcuda.so.1 lets a library load where there is no driver."""
-    packages = [package for package in toolkit.conda if package.name == DRIVER_STUB]
+    """A folder whose libcuda.so.1 and the like let a library load where there is no driver."""
+    packages = [package for package in toolkit.conda if package.name in STUBS.values()]
 
     def install(folder: Path) -> None:
         conda.install(packages, folder, folder, cache)
-        shutil.copy(folder / _STUBS / "libcuda.so", folder / "libcuda.so.1")
+        for stub in (folder / _STUBS).glob("*.so"):
+            shutil.copy(stub, folder / f"{stub.name}.1")
 
     return cache.installed("stub", [package.sha256 for package in packages], install)
 

@@ -51,8 +51,8 @@ def download_url(url: str, sha256: str | None, cache: Cache) -> str:
     return _store(network.without_logins(url), download, sha256, cache)
 
 
-def project_files(name: str, kind: str) -> list[pypi_simple.DistributionPackage]:
-    """The "sdist" or "wheel" files that the user's index lists for a project."""
+def project_files(name: str, kind: str | None) -> list[pypi_simple.DistributionPackage]:
+    """The "sdist" or "wheel" files, or all, that the user's index lists for a project."""
 
     def ask() -> list[pypi_simple.DistributionPackage]:
         with _index() as index:
@@ -61,7 +61,7 @@ def project_files(name: str, kind: str) -> list[pypi_simple.DistributionPackage]
             except pypi_simple.NoSuchProjectError:
                 return []
 
-    return [file for file in network.retried(name, ask) if file.package_type == kind]
+    return [file for file in network.retried(name, ask) if kind in (None, file.package_type)]
 
 
 def download_file(file: pypi_simple.DistributionPackage, path: Path) -> None:

@@ -19,9 +19,17 @@ from cuwheels.spec.source_lock import MAIN, SourceLock, load_source_lock
 
 
 def unpinned_sources(plan: Plan, cache: Cache) -> list[str]:
-    """What a build would have to take on trust. A release must refuse these."""
+    """What a build would have to take on trust."""
     fixed = load_source_lock(_lock_path(plan, cache)).fixed(plan.pin, plan.recipe.source)
     return [plan.name if name == MAIN else name for name, found in fixed.items() if found is None]
+
+
+def refuse_unpinned(plan: Plan, cache: Cache) -> None:
+    if unpinned := unpinned_sources(plan, cache):
+        raise BadInput(
+            f"{plan.name} has sources with no commit or hash yet: {', '.join(unpinned)}.",
+            f"Run `cuwheels lock {plan.name}` where they can be reached, and keep what it writes.",
+        )
 
 
 def with_fixed_sources(plan: Plan, cache: Cache, events: Events) -> Plan:
@@ -43,7 +51,7 @@ def with_fixed_sources(plan: Plan, cache: Cache, events: Events) -> Plan:
     if MAIN in known:
         if (main := known[MAIN]) is None:
             start(f"{plan.name} {pin.tag}")
-            main = keep(MAIN, _export(str(pin.git), f"refs/tags/{pin.tag}", pin.tag, cache))
+            main = keep(MAIN, store_ref(str(pin.git), f"refs/tags/{pin.tag}", pin.tag, cache))
         pin = pin.model_copy(update={"commit": main.commit})
     extras = {}
     for source in plan.recipe.source:
@@ -76,11 +84,11 @@ def _resolve(source: ExtraSource, project: str, pin: Pin, cache: Cache) -> Fixed
             )
         ref = match[1]
     if source.git:
-        return _export(source.git, ref, None, cache)
+        return store_ref(source.git, ref, None, cache)
     return Fixed(ref=ref, sha256=download_url(url_of(source, ref), source.sha256, cache))
 
 
-def _export(url: str, ref: str, tag: str | None, cache: Cache) -> Fixed:
+def store_ref(url: str, ref: str, tag: str | None, cache: Cache) -> Fixed:
     with tempfile.TemporaryDirectory(dir=cache.folder("sources")) as scratch:
         exported = Path(scratch, "ref.tar")
         commit = export_ref(url, ref, exported)

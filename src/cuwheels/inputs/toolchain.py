@@ -1,5 +1,6 @@
 """Installing locked tools as prefixes that work at the paths where a runner shows them."""
 
+import os
 import re
 import subprocess
 from collections.abc import Callable
@@ -29,6 +30,7 @@ class Installer:
         def install(prefix: Path) -> None:
             conda.install(packages, prefix, self.seen_at("tools", prefix), self.cache)
             _drop_implicit_rpath(prefix)
+            _link_against_own_libstdcxx(prefix)
             _add_plain_names(prefix)
 
         return self._installed("tools", packages, install)
@@ -101,6 +103,15 @@ def _drop_implicit_rpath(prefix: Path) -> None:
     """conda-forge's gcc would write its own prefix into everything that it links."""
     for specs in prefix.glob("lib/gcc/*/*/specs"):
         write_atomically(specs, re.sub(rb"-rpath [^}\n]*/lib", b"", specs.read_bytes()))
+
+
+def _link_against_own_libstdcxx(prefix: Path) -> None:
+    """conda-forge's older gcc builds would take the newest one, and need its symbol versions."""
+    own = prefix / GCC_PREFIX.rstrip("-") / "lib/libstdc++.so"
+    for link in prefix.glob("lib/gcc/*/*/libstdc++.so"):
+        if own.exists() and link.resolve().parent == (prefix / "lib").resolve():
+            link.unlink()
+            link.symlink_to(os.path.relpath(own, link.parent))
 
 
 def _move_shebangs(prefix: Path, seen: Path) -> None:

@@ -11,13 +11,13 @@ from packaging.utils import parse_wheel_filename
 from cuwheels.cache import Cache
 from cuwheels.compile.remote import Remote
 from cuwheels.diagnose.findings import fail_on_errors
-from cuwheels.errors import BadInput, BuildFailed
+from cuwheels.errors import BuildFailed
 from cuwheels.events import Events
 from cuwheels.files import atomic_path, file_digest
 from cuwheels.finish.record import make_record, torch_of_build
 from cuwheels.finish.wheel import finish_wheels
 from cuwheels.inputs.locking import Locker
-from cuwheels.inputs.source_locking import unpinned_sources, with_fixed_sources
+from cuwheels.inputs.source_locking import refuse_unpinned, with_fixed_sources
 from cuwheels.machine import Limits
 from cuwheels.pipeline.compiling import compile_wheels, helpers_for
 from cuwheels.pipeline.prepare import build_site, fresh_folder, start_runner, stub_for
@@ -61,11 +61,8 @@ def with_locked_inputs(
     plan: Plan, options: Options, cache: Cache, events: Events
 ) -> tuple[Plan, Locks]:
     """On a stack that builds its own torch, that wheel is one of them."""
-    if options.pinned_only and (unpinned := unpinned_sources(plan, cache)):
-        raise BadInput(
-            f"{plan.name} has sources with no commit or hash yet: {', '.join(unpinned)}.",
-            f"Run `cuwheels lock {plan.name}` where they can be reached, and keep what it writes.",
-        )
+    if options.pinned_only:
+        refuse_unpinned(plan, cache)
     if first := torch_plan(plan):
         events.note(f"This stack builds its own torch, so that comes first: {first.version}")
         # --no-cache is about the recipe that was named.

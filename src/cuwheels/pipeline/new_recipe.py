@@ -7,12 +7,12 @@ from pathlib import Path
 import tomli_w
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 
 from cuwheels.cache import Cache
 from cuwheels.errors import BadInput
-from cuwheels.inputs.download import download_sdist, project_files, stored_path
+from cuwheels.inputs.download import download_sdist, stored_path
 from cuwheels.inputs.git import export_ref, list_tags
+from cuwheels.inputs.releases import as_version, newest_of, released_versions
 from cuwheels.inputs.source import unpack_source
 from cuwheels.inputs.survey import Survey, survey
 from cuwheels.spec.recipe import Build
@@ -29,7 +29,7 @@ def draft_recipe(source: str, ref: str | None, cache: Cache) -> tuple[str, str]:
         )
         unpack_source(archive, (), Path(scratch, "tree"))
         found = survey(Path(scratch, "tree"))
-    version = pin.get("version") or found.version or _as_version(str(pin.get("tag")))
+    version = pin.get("version") or found.version or as_version(str(pin.get("tag")))
     if not found.name or not version:
         raise BadInput(
             f"No {'version' if found.name else 'package name'} was found in {source}.",
@@ -42,8 +42,7 @@ def draft_recipe(source: str, ref: str | None, cache: Cache) -> tuple[str, str]:
 
 
 def _from_pypi(name: str, ref: str | None, cache: Cache) -> tuple[Table, Path]:
-    listed = [str(file.version) for file in project_files(name, "sdist") if not file.is_yanked]
-    version = ref or _newest(listed)
+    version = ref or newest_of(released_versions(name, "sdist"))
     digest = version and download_sdist(name, version, None, cache)
     if not digest:
         raise BadInput(
@@ -56,24 +55,11 @@ def _from_pypi(name: str, ref: str | None, cache: Cache) -> tuple[Table, Path]:
 def _from_git(url: str, ref: str | None, scratch: Path) -> tuple[Table, Path]:
     url = str(Path(url).absolute()) if Path(url).exists() else url
     tags = list_tags(url, scratch)
-    ref = ref or _newest(tags) or "HEAD"
+    ref = ref or newest_of(tags) or "HEAD"
     commit = export_ref(url, ref, scratch / "source.tar")
     tag = next((tag for tag in (ref, f"v{ref}") if tag in tags), None)
     pin: Table = {"git": url, "tag": tag} if tag else {"git": url, "unreleased": True}
     return pin | {"commit": commit}, scratch / "source.tar"
-
-
-def _newest(texts: list[str]) -> str | None:
-    """The newest release, or else the newest pre-release."""
-    versions = {text: version for text in texts if (version := _as_version(text))}
-    return max(versions, key=lambda t: (not versions[t].is_prerelease, versions[t]), default=None)
-
-
-def _as_version(text: str) -> Version | None:
-    try:
-        return Version(text)
-    except InvalidVersion:
-        return None
 
 
 def _text(name: str, pin: Table, found: Survey) -> str:

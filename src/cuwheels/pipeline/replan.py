@@ -1,7 +1,8 @@
 """Finding the plan behind an existing wheel.
 
 A wheel is data from a stranger. It may only name a recipe or stack that the user already has,
-never a path. Of its record, a build uses only the targets, the variant and the Python version.
+never a path. Of its record, a build uses only the targets, the variant, the build number and the
+Python version.
 """
 
 import re
@@ -105,4 +106,5 @@ def plan_for(
         return None
     targets, variant = (origin.record.targets, origin.record.variant) if origin.record else ((), "")
     request = GpuRequest(parse_archs(" ".join(targets)), "record") if targets else None
-    return make_plan(recipe_file, stack_file, request, python, source, variant=variant)
+    plan = make_plan(recipe_file, stack_file, request, python, source, variant=variant)
+    return replace(plan, build_number=origin.record.build_number if origin.record else 0)

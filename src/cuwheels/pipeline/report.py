@@ -1,6 +1,7 @@
 """The report beside a wheel: how one run made it, and whether that run is still current."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,9 +43,18 @@ def inputs_digest(plan: Plan, locks: Locks) -> str:
             repr((plan.recipe, plan.source, plan.patches, plan.recipe_file.scripts, plan.stack)),
             [locks.toolchain.model_dump(), repr(locks.base), locks.recipe.model_dump()],
             (plan.version, plan.python, plan.stack_file.name, plan.added_requirements),
+            plan.build_number,
             [file_digest(path) for path in code],
         ]
     )
+
+
+def runner_of(wheel: Path) -> str | None:
+    """None if no report of this very wheel lies beside it."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        fields = json.loads(Path(f"{wheel}{SUFFIX}").read_bytes())
+        return str(fields["runner"]) if fields["sha256"] == file_digest(wheel) else None
+    return None
 
 
 def current_wheel(folder: Path, inputs: str, runner: str) -> tuple[Path, Report] | None:

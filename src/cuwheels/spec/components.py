@@ -6,7 +6,8 @@ from typing import Literal
 from cuwheels.spec.stack import Stack
 
 Component = Literal["cufft", "cufile", "cupti", "driver", "nvjpeg", "nvml", "profiler"]
-DRIVER_STUB = "cuda-driver-dev_linux-64"
+# The packages with a stand-in for one of the driver's libraries.
+STUBS: dict[Component, str] = {"driver": "cuda-driver-dev_linux-64", "nvml": "cuda-nvml-dev"}
 
 # torch's CUDA headers include those of cuBLAS, cuSPARSE and cuSOLVER.
 _USUAL_EXTRAS = (
@@ -20,10 +21,9 @@ _ON_CONDA: dict[Component, str] = {
     "cufft": "libcufft-dev",
     "cufile": "libcufile-dev",
     "cupti": "cuda-cupti-dev",
-    "driver": DRIVER_STUB,
     "nvjpeg": "libnvjpeg-dev",
-    "nvml": "cuda-nvml-dev",
     "profiler": "cuda-profiler-api",
+    **STUBS,
 }
 
 
@@ -47,10 +47,10 @@ def from_conda(stack: Stack, components: Iterable[Component]) -> tuple[str, ...]
     if not is_from_pypi(stack):
         packages = [_ON_CONDA[component] for component in sorted(components)]
         return (f"cuda-version {stack.cuda}.*", *packages) if packages else ()
-    # PyPI has no driver stub, and conda-forge's may lag. An older one only lacks the newest calls.
+    # PyPI has no stubs, and conda-forge's may lag. An older one only lacks the newest calls.
     major, minor = stack.cuda_release
-    stub = f"{DRIVER_STUB} >={major},<{major}.{minor + 1}"
-    return (stub,) if "driver" in components else ()
+    stubs = (package for component, package in STUBS.items() if component in components)
+    return tuple(f"{package} >={major},<{major}.{minor + 1}" for package in stubs)
 
 
 def _with_extras(stack: Stack, extras: str) -> str:

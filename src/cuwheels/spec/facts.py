@@ -92,6 +92,13 @@ def driver_for_toolkit(cuda: str) -> int | None:
     return driver
 
 
+def minimum_driver(cuda: str) -> int | None:
+    """The oldest driver branch that runs cubins of this CUDA major."""
+    major = f"{Version(cuda).major}."
+    rows = (row for row in _data()["facts"]["rows"] if "minimum_driver" in row)
+    return next((int(row["minimum_driver"]) for row in rows if row["cuda"].startswith(major)), None)
+
+
 def driver_for_ptx(isa: tuple[int, int]) -> int | None:
     """The oldest driver branch that compiles such PTX; None if it is newer than any known."""
     rows = _data()["toolkit"].values()

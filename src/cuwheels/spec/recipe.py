@@ -130,7 +130,12 @@ class Check(Model):
 
 
 class Proof(Model):
-    level: Literal["built and verified", "partly compiled", "checked against upstream's wheel only"]
+    level: Literal[
+        "built and verified",
+        "partly compiled",
+        "checked against upstream's wheel only",
+        "not yet built",
+    ]
     """How far the recipe has been proven. `plan` repeats anything short of a whole build."""
     detail: str
     """Exactly what was run."""

@@ -54,6 +54,7 @@ class Record(Model):
     """The extra sources, by name."""
     before: Annotated[str, Field(exclude_if=not_)] = ""
     """The sha256 of the script that ran before the build."""
+    build_number: Annotated[int, Field(ge=0, exclude_if=not_)] = 0
     ptx_from: Annotated[dict[str, str], Field(exclude_if=not_)] = Field(default={})
     """Targets that were assembled from another's PTX."""
     settings: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()

@@ -1,0 +1,61 @@
+"""Building a few of a package's kernel files with its own setup.py, our way or upstream's."""
+
+import re
+from contextlib import contextmanager
+from dataclasses import replace
+
+from cuwheels.cli.options import make_limits
+from cuwheels.inputs.locking import Locker
+from cuwheels.inputs.network import share_settings
+from cuwheels.machine import usable_cores
+from cuwheels.pipeline.compiling import compile_wheels
+from cuwheels.pipeline.prepare import build_site, start_runner
+from cuwheels.plan import GpuRequest, make_plan
+from cuwheels.spec.archs import parse_archs
+from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack
+
+# One file of each kind, the quickest first.
+SAMPLES = {
+    "flash-attn": [
+        "flash_fwd_hdim64_fp16_causal_sm80.cu",
+        "flash_fwd_split_hdim64_bf16_causal_sm80.cu",
+        "flash_bwd_hdim32_bf16_causal_sm80.cu",
+    ],
+    "causal-conv1d": ["causal_conv1d_update.cu", "causal_conv1d_fwd.cu", "causal_conv1d_bwd.cu"],
+}
+
+
+def plan_of(recipe, archs="8.0", python="3.12", stack=DEFAULT_STACK):
+    request = archs and GpuRequest(parse_archs(archs), "--archs")
+    return make_plan(load_recipe(recipe), load_stack(stack), request, python)
+
+
+def as_upstream(plan, same_targets=True):
+    """With no patch, but for one that only lets the package follow the targets."""
+    kept = [p for p in plan.recipe.build.patches if same_targets and "follow-arch-list" in p]
+    build = plan.recipe.build.model_copy(update={"patches": tuple(kept)})
+    return replace(plan, recipe=plan.recipe.model_copy(update={"build": build}))
+
+
+@contextmanager
+def sample_site(plan, sources, cache, display):
+    share_settings()
+    locks = Locker(plan.stack_file, cache, display).locks(plan.recipe_file, plan.python)
+    runner = start_runner("auto", plan.stack_file, locks.toolchain, cache, display)
+    with build_site(plan, locks, runner, cache, display) as site:
+        setup = site.host("work") / "src/setup.py"
+        source_line = r'"csrc/(?:\w+/)*(\w+\.(?:cu|cpp))",'
+        setup.write_text(re.sub(source_line, lambda m: m[0] * (m[1] in sources), setup.read_text()))
+        yield site
+
+
+def compile_ours(plan, site, cache, display):
+    """Return the wheels and the tally."""
+    return compile_wheels(plan, site, make_limits(), cache, True, display)
+
+
+def compile_stock(site, env=None):
+    """Plain `python -m build`: outside the compile layer, the stand-ins just run their tools."""
+    site = site.with_env({"MAX_JOBS": str(usable_cores())} | (env or {}))
+    site.run("The stock build", site.python, "-m", "build", "-wnx", "src")
+    return next(site.host("work").glob("src/dist/*.whl"))

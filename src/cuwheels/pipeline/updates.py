@@ -1,0 +1,108 @@
+"""Finding newer releases, and moving a recipe's pin to one."""
+
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import tomlkit
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from tomlkit.items import AoT
+
+from cuwheels.cache import Cache
+from cuwheels.errors import BadInput, FetchFailed
+from cuwheels.files import write_atomically
+from cuwheels.inputs.download import download_sdist
+from cuwheels.inputs.git import list_tags
+from cuwheels.inputs.releases import newest_of, released_versions
+from cuwheels.inputs.source import fetch_source, unpack_source
+from cuwheels.inputs.source_locking import store_ref
+from cuwheels.plan import make_plan
+from cuwheels.spec.catalog import RecipeFile, StackFile, load_recipe
+from cuwheels.spec.pins import Pin
+
+
+@dataclass(frozen=True)
+class Update:
+    name: str
+    current: str
+    newest: str | None
+    """None if it could not be found out."""
+
+    @property
+    def is_newer(self) -> bool:
+        # A pin such as 13.3 already takes that release's updates.
+        known = len(Version(self.current).release)
+        parts = Version(self.newest or "0").release
+        if self.name == "cuda":
+            return parts[:known] > Version(self.current).release
+        return Version(self.newest or "0") > Version(self.current)
+
+
+def stack_updates(stack_file: StackFile) -> list[Update]:
+    stack = stack_file.stack
+    return [
+        Update("torch", Version(stack.torch).public, _newest_on_index("torch")),
+        Update("cuda", stack.cuda, _newest_on_index("cuda-toolkit")),
+    ]
+
+
+def recipe_update(recipe_file: RecipeFile, cache: Cache) -> Update:
+    """Against its newest pin. git is asked only about a package that the index lacks."""
+    pin = max(recipe_file.recipe.pin, key=lambda pin: Version(pin.version))
+    newest = _newest_on_index(recipe_file.recipe.project)
+    if pin.git and Version(newest or "0") < Version(pin.version):
+        newest = None
+        with suppress(FetchFailed):
+            tag = newest_of(list_tags(pin.git, cache.folder("tmp")))
+            newest = tag and str(Version(tag))
+    return Update(recipe_file.name, pin.version, newest)
+
+
+def move_pin(recipe_file: RecipeFile, stack_file: StackFile, version: str, cache: Cache) -> None:
+    """The recipe is written only once the new source has been fetched and its patches apply."""
+    old = recipe_file.recipe.pin_for(stack_file.stack)
+    if any(rule.operator[0] != ">" for rule in SpecifierSet(old.torch)):
+        raise BadInput(
+            f"{recipe_file.name} {old.version} is tied to torch {old.torch}, which keeps it.",
+            f"Add a [[pin]] for {version} and its torch to {recipe_file.path}.",
+        )
+    new = _pin_at(recipe_file, old, version, cache)
+    document = tomlkit.parse(recipe_file.path.read_text(encoding="utf-8-sig"))
+    table = cast(AoT, document["pin"])[recipe_file.recipe.pin.index(old)]
+    for key, value in new.model_dump().items():
+        if value:
+            table[key] = value
+        elif key in table:
+            del table[key]
+    if "proof" in document:
+        detail = f"Its pin was moved from {old.version}, and only the patches have been tried."
+        document["proof"] = {"level": "not yet built", "detail": detail}
+    text = tomlkit.dumps(document).encode()
+    with tempfile.NamedTemporaryFile(dir=recipe_file.path.parent, suffix=".trial") as trial:
+        Path(trial.name).write_bytes(text)
+        patches = make_plan(load_recipe(trial.name), stack_file).patches
+    with tempfile.TemporaryDirectory(dir=cache.folder("tmp")) as scratch:
+        archive = fetch_source(recipe_file.recipe.project, new, cache)
+        unpack_source(archive, patches, Path(scratch, "tree"))
+    write_atomically(recipe_file.path, text)
+
+
+def _pin_at(recipe_file: RecipeFile, old: Pin, version: str, cache: Cache) -> Pin:
+    kept = {"version": version, "git": old.git, "torch": old.torch, "cuda": old.cuda}
+    project = recipe_file.recipe.project
+    if old.sdist_sha256 and (digest := download_sdist(project, version, None, cache)):
+        return Pin.model_validate(kept | {"sdist_sha256": digest})
+    scratch = cache.folder("tmp")
+    tags = list_tags(old.git, scratch) if old.git else []
+    if not (old.git and (tag := next((t for t in (f"v{version}", version) if t in tags), None))):
+        raise BadInput(f"{project} {version} has no sdist or tag.", "Move the pin by hand.")
+    return Pin.model_validate(
+        kept | {"tag": tag, "commit": store_ref(old.git, f"refs/tags/{tag}", tag, cache).commit}
+    )
+
+
+def _newest_on_index(project: str) -> str | None:
+    return newest_of(released_versions(project))

@@ -1,0 +1,88 @@
+"""Reading a wheel once, for its entry in the listing."""
+
+import hashlib
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from packaging.version import Version
+
+from cuwheels.binary.coverage import best, service
+from cuwheels.binary.elf import Binary
+from cuwheels.binary.wheel import open_wheel
+from cuwheels.finish.record import read_record
+from cuwheels.inputs.network import without_logins
+from cuwheels.plan import Plan
+from cuwheels.release.listing import Entry, Served
+from cuwheels.spec.archs import Arch
+from cuwheels.spec.document import validate
+from cuwheels.spec.facts import gpu_examples, torch_index
+from cuwheels.spec.feasibility import cuda_in_name
+from cuwheels.spec.record import Record
+
+TOOLS = {"gcc_impl_linux-64": "gcc", "nvidia-cuda-nvcc": "nvcc", "cuda-nvcc-tools": "nvcc"}
+
+
+def describe(path: Path, sha256: str, stack: str, plan: Plan | None) -> Entry:
+    """`stack` is for a wheel with no record. `plan` adds what only its recipe and stack know."""
+    with open_wheel(path) as wheel:
+        record, binaries = read_record(wheel), wheel.binaries()
+        metadata, headers = wheel.metadata_file("METADATA") or b"", wheel.headers("METADATA")
+    floors = filter(None, (binary.floor("GLIBC") for binary in binaries))
+    fields = {
+        "index": stack,
+        "stack": stack,
+        "file": path.name,
+        "sha256": sha256,
+        "size": path.stat().st_size,
+        "metadata_sha256": hashlib.sha256(metadata).hexdigest(),
+        "uploaded": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "requires_python": headers["Requires-Python"] and str(headers["Requires-Python"]),
+        "glibc": max(floors, key=Version, default=None),
+        "gpus": _gpus(binaries, plan.stack.gpus if plan else ()),
+        "notes": plan.wheel_notes if plan and record else (),
+    }
+    return validate(str(path), fields | (_from_record(record, plan) if record else {}), Entry)
+
+
+def index_name(record: Record, plan: Plan | None) -> str:
+    """A longer tag sorts higher, so such a wheel would hide the full one in the same index."""
+    parts = (Version(record.version).local or "").split(".")
+    stack_end = max((n for n, part in enumerate(parts) if cuda_in_name(part)), default=len(parts))
+    is_pinned = plan is not None and record.source.commit in {p.commit for p in plan.recipe.pin}
+    label = "" if is_pinned and record.source.commit else record.source.label
+    return "-".join(filter(None, [record.stack, label, *parts[stack_end + 1 :]]))
+
+
+def _from_record(record: Record, plan: Plan | None) -> dict[str, object]:
+    locked = {p.name: p.version for group in record.pypi.values() for p in group}
+    locked |= {p.name: p.version for group in record.conda.values() for p in group}
+    torch = locked.get("torch", record.torch.version)
+    index = plan.stack.torch_index if plan else None
+    if not plan and (cuda := cuda_in_name(torch)):
+        index = torch_index(cuda, Version(torch).is_devrelease)
+    source = record.source
+    origin = f"commit {source.commit}" if source.commit else f"sdist sha256 {source.sdist_sha256}"
+    return {
+        "index": index_name(record, plan),
+        "stack": record.stack,
+        "python": record.python,
+        "torch": torch,
+        # A login belongs to the builder.
+        "torch_index": index and without_logins(index),
+        "cuda": record.cuda,
+        "source": origin,
+        "built_with": {"torch": record.torch.version}
+        | {label: locked[name] for name, label in TOOLS.items() if name in locked},
+    }
+
+
+def _gpus(binaries: list[Binary], of_stack: Sequence[Arch]) -> dict[str, Served]:
+    with_code = [binary for binary in binaries if binary.has_device_code]
+    served = {}
+    for gpu in sorted({*gpu_examples(), *(g.gpu for g in of_stack)}) if with_code else ():
+        services = [service(binary, gpu) for binary in with_code]
+        first = best(services)
+        in_part = first.route != "none" and any(each.route == "none" for each in services)
+        served[str(gpu)] = Served(route=first.route, driver=first.driver, in_part=in_part)
+    return served

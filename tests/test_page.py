@@ -1,0 +1,89 @@
+"""The page for people, in a real browser."""
+
+import os
+import shutil
+
+import pytest
+from markdown_it import MarkdownIt
+from playwright.sync_api import expect, sync_playwright
+from support import serving, write_files
+
+from cuwheels.release.listing import Entry, Listing
+from cuwheels.release.pages import markdown, site_files
+
+HOSTILE = "</script><img src=x onerror=alert(1)> | [a](b)\n# c"
+BASE = "https://example.invalid/wheels"
+HOPPER_AND_LATER = {
+    "8.6": {"route": "none"},
+    "9.0": {"route": "native"},
+    "12.0": {"route": "ptx", "driver": 610},
+}
+
+
+def entry(name, torch="2.12.0", python="3.12", **fields):
+    stack, abi = f"torch{torch}-cu133", f"cp{python.replace('.', '')}"
+    return Entry(
+        **{"index": stack, "stack": stack, "torch": torch, "python": python, "cuda": "13.3.0"},
+        **{"sha256": "0" * 64, "metadata_sha256": "0" * 64, "size": 10**6, "uploaded": ""},
+        **{"gpus": {gpu: {"route": "native"} for gpu in HOPPER_AND_LATER}} | fields,
+        file=f"{name}-1.0+torch{torch}.cu133-{abi}-{abi}-manylinux_2_28_x86_64.whl",
+    )
+
+
+LISTING = Listing(
+    url=BASE,
+    wheels=[
+        entry("everywhere", notes=[HOSTILE], source=HOSTILE, built_with={"gcc": HOSTILE}),
+        entry("hopper", gpus=HOPPER_AND_LATER),
+        entry("everywhere", python="3.13"),
+        entry("everywhere", torch="2.9.1", torch_index="https://example.invalid/cu130"),
+    ],
+)
+
+
+@pytest.fixture
+def page(tmp_path):
+    named = os.environ.get("CUWHEELS_TEST_BROWSER")
+    if not (program := shutil.which(named or "chromium")):
+        assert not named, f"{named} is not installed"
+        pytest.skip("needs chromium, or CUWHEELS_TEST_BROWSER")
+    write_files(tmp_path, {name: text.decode() for name, text in site_files(LISTING).items()})
+    with serving(tmp_path) as url, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        page = browser.new_page(permissions=["clipboard-read", "clipboard-write"])
+        page.goto(url)
+        yield page
+        assert page.page_errors() == []
+
+
+def test_picking_a_setup_gives_its_command(page):
+    command = page.locator("#command")
+    expect(page.locator("#python option")).to_have_text(["3.13", "3.12"])
+    page.select_option("#python", "3.12")
+    expect(command).to_contain_text("pip install torch==2.12.0\npip install everywhere hopper --e")
+    page.select_option("#gpu", "8.6")
+    expect(command).to_contain_text("pip install everywhere --extra-index-url")
+    page.select_option("#gpu", "12.0")
+    expect(page.locator("#wheels")).to_contain_text("(PTX, driver 610+)")
+    page.uncheck("[name=everywhere]")
+    expect(command).to_contain_text("pip install hopper --extra-index-url")
+
+    page.check("[name=everywhere]")
+    page.select_option("#torch", "2.9.1")
+    page.select_option("#installer", "uv")
+    page.click("#copy")
+    expect(page.locator("#copy")).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()").splitlines() == [
+        "uv pip install torch==2.9.1 --index-url https://example.invalid/cu130",
+        f"uv pip install everywhere --extra-index-url {BASE}/torch2.9.1-cu133/simple/ "
+        f"--constraint {BASE}/torch2.9.1-cu133/constraints.txt",
+    ]
+    expect(page.locator("img")).to_have_count(0)
+    expect(page.get_by_text("onerror=alert(1)")).to_have_count(3)
+
+
+def test_text_from_a_wheel_stays_text_in_markdown():
+    rendered = MarkdownIt("gfm-like", {"linkify": False}).render(markdown(LISTING))
+    assert (rendered.count("&lt;img src=x"), rendered.count("<img")) == (3, 0)
+    assert (rendered.count("<h1>"), rendered.count('href="b"')) == (1, 0)
+    assert "<td>hopper (3.12)</td>\n<td>no</td>\n<td>yes</td>\n<td>PTX, driver 610+" in rendered
