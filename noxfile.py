@@ -110,6 +110,12 @@ def bench(session):
     run_python(session, "scripts/bench.py", *session.posargs)
 
 
+@nox.session(name="check-doctor")
+def check_doctor(session):
+    """Compare the doctor's verdicts with what really loads; `-- --time` times it."""
+    run_python(session, "scripts/check_doctor.py", *session.posargs)
+
+
 @nox.session(name="bench-inspect")
 def bench_inspect(session):
     """Compare `cuwheels inspect` with unzip plus cuobjdump on the given wheels."""

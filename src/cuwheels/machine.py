@@ -1,14 +1,18 @@
 """Facts about this machine: the cores and memory a build may use, and its GPUs."""
 
+import ctypes
 import math
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
+WSL_NVML = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
 OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
@@ -45,14 +49,30 @@ def usable_memory(root: Path = CGROUP_ROOT, own: Path = OWN_CGROUPS) -> int:
 
 def gpu_capabilities() -> list[str]:
     """Compute capabilities such as "8.6", one per GPU; empty without a driver."""
+    with _nvml() as nvml:
+        nvml.nvmlInit()
+        handles = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount()))
+        return ["{}.{}".format(*nvml.nvmlDeviceGetCudaComputeCapability(h)) for h in handles]
+    return []
+
+
+def driver() -> tuple[str, str] | None:
+    """The driver's version, and the newest CUDA that its libcuda has."""
+    with _nvml() as nvml:
+        nvml.nvmlInit()
+        cuda = nvml.nvmlSystemGetCudaDriverVersion_v2()
+        return nvml.nvmlSystemGetDriverVersion(), f"{cuda // 1000}.{cuda % 1000 // 10}"
+    return None
+
+
+@contextmanager
+def _nvml() -> Iterator[Any]:
     import pynvml
 
-    try:
-        pynvml.nvmlInit()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return ["{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(h)) for h in handles]
-    except pynvml.NVMLError:
-        return []
+    with suppress(OSError):
+        ctypes.CDLL(WSL_NVML)  # WSL2 does not always put it on the loader's path
+    with suppress(pynvml.NVMLError):
+        yield pynvml
 
 
 def _cgroups(controller: str, root: Path, own: Path) -> Iterator[Path]:

@@ -42,14 +42,13 @@ class Wheel:
 
     def binaries(self) -> list[Binary]:
         """Every ELF file, cubin and fatbin, known by its content and never by its name."""
-        found = []
+        found: list[Binary] = []
         for name in sorted(self.names):
             with self.archive.open(name) as member:
                 magic = member.read(4)
             if magic in (elf.MAGIC, _FATBIN_MAGIC):
                 with self.unpacked(name) as file:
-                    read = elf.read_binary if magic == elf.MAGIC else _read_loose_fatbin
-                    found.append(read(file, name))
+                    found += filter(None, [read_by_content(file, name)])
         return found
 
     @contextmanager
@@ -78,6 +77,11 @@ def open_wheel(path: Path) -> Iterator[Wheel]:
             raise BadInput(f"{path} is corrupt: {error}.", _GET_IT_AGAIN) from None
 
 
-def _read_loose_fatbin(file: IO[bytes], path: str) -> Binary:
+def read_by_content(file: IO[bytes], path: str) -> Binary | None:
+    """An ELF file, a cubin or a fatbin."""
+    file.seek(0)
+    magic = file.read(4)
+    if magic != _FATBIN_MAGIC:
+        return elf.read_binary(file, path) if magic == elf.MAGIC else None
     entries = list(fatbin.read_entries(file, 0, file.seek(0, 2)))
     return Binary(path, "EM_CUDA", *elf.device_code(entries))

@@ -19,19 +19,12 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
+USE_THE_CACHE = {
+    *("build", "fetch", "new", "lock", "env", "outdated"),
+    *("verify", "reproduce", "publish", "release", "install"),
+}
 # A command's module is imported only when it runs.
-USE_THE_CACHE = (
-    "build",
-    "fetch",
-    "new",
-    "lock",
-    "env",
-    "verify",
-    "reproduce",
-    "publish",
-    "release",
-)
-for _name in (*USE_THE_CACHE, "plan", "matrix", "inspect", "cache", "index", "outdated"):
+for _name in (*USE_THE_CACHE, "plan", "matrix", "inspect", "cache", "index", "doctor", "explain"):
     app.command(f"cuwheels.cli.{_name}:{_name}", name=_name)
 
 

@@ -7,7 +7,7 @@ from cuwheels.cache import Cache
 from cuwheels.cli.display import Display, duration
 from cuwheels.compile.shares import Shard
 from cuwheels.errors import BadInput
-from cuwheels.inputs.environment import Environment, active_python, read_environment
+from cuwheels.inputs.environment import Environment, read_environment, usual_python
 from cuwheels.pipeline.build import Built, Options, build
 from cuwheels.pipeline.for_environment import check_in, install_in, suits, torch_of
 from cuwheels.pipeline.shard import Share, compile_shard
@@ -37,7 +37,7 @@ class Builder:
             if self.environment:
                 check_in(self.environment, built.wheels, plan, self.cache, display)
             if self.environment and self.install:
-                install_in(self.environment, built.wheels, plan, self.cache)
+                install_in(self.environment, built.wheels, self.cache)
                 display.note(f"Installed into {self.environment.executable}")
         return built
 
@@ -58,7 +58,7 @@ def _announce(plan: Plan, display: Display) -> None:
 
 def _warn_of_another_torch(plan: Plan, display: Display) -> None:
     with suppress(BadInput):  # no environment is active, or it has no CUDA torch
-        python = active_python() or "python3"
+        python = usual_python()
         torch = torch_of(read_environment(python))
         if not suits(plan.stack, torch):
             display.note(

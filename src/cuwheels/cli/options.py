@@ -42,6 +42,11 @@ MemoryOption = Annotated[
     str | None,
     Parameter(help="Memory for the compilers, such as 16G. By default, most of what is free."),
 ]
+EnvOption = Annotated[
+    str | None, Parameter(help="The environment's Python. By default, the active one.")
+]
+GpuOption = Annotated[str | None, Parameter(help="Another machine's GPUs, such as 12.0.")]
+DriverOption = Annotated[str | None, Parameter(help="Its driver, such as 580.95.05.")]
 JsonOption = Annotated[bool, Parameter(help="Print only JSON on standard output.")]
 
 # The rest is for cuwheels, the build system and the page cache.

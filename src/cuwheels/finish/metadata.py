@@ -1,8 +1,9 @@
 """Rewriting METADATA and WHEEL, leaving every other line as upstream wrote it."""
 
 import re
+from contextlib import suppress
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 
@@ -34,6 +35,13 @@ def with_requirements(requirements: list[str], added: list[str]) -> list[str]:
 
 def requires_torch(requirements: list[str]) -> bool:
     return "torch" in map(_always_required, requirements)
+
+
+def torch_specifier(requirements: list[str]) -> str | None:
+    with suppress(InvalidRequirement):
+        torch = (Requirement(text) for text in requirements if _always_required(text) == "torch")
+        return next((str(each.specifier) for each in torch if not each.marker), None)
+    return None
 
 
 def _always_required(text: str) -> str | None:

@@ -39,23 +39,25 @@ def download_sdist(name: str, version: str, sha256: str | None, cache: Cache) ->
 
 def download_url(url: str, sha256: str | None, cache: Cache) -> str:
     """Return the file's hash."""
-
-    def download(path: Path) -> None:
-        if url.startswith("file:"):
-            shutil.copyfile(url2pathname(urlsplit(url).path), path)
-            return
-        with requests.get(url, stream=True, timeout=TIMEOUT) as response, path.open("wb") as file:
-            response.raise_for_status()
-            file.writelines(response.iter_content(2**20))
-
-    return _store(network.without_logins(url), download, sha256, cache)
+    return _store(network.without_logins(url), lambda path: fetch_url(url, path), sha256, cache)
 
 
-def project_files(name: str, kind: str | None) -> list[pypi_simple.DistributionPackage]:
-    """The "sdist" or "wheel" files, or all, that the user's index lists for a project."""
+def fetch_url(url: str, path: Path) -> None:
+    if url.startswith("file:"):
+        shutil.copyfile(url2pathname(urlsplit(url).path), path)
+        return
+    with requests.get(url, stream=True, timeout=TIMEOUT) as response, path.open("wb") as file:
+        response.raise_for_status()
+        file.writelines(response.iter_content(2**20))
+
+
+def project_files(
+    name: str, kind: str | None, url: str | None = None
+) -> list[pypi_simple.DistributionPackage]:
+    """The "sdist" or "wheel" files, or all, that an index lists; by default, the user's index."""
 
     def ask() -> list[pypi_simple.DistributionPackage]:
-        with _index() as index:
+        with _index(url) as index:
             try:
                 return index.get_project_page(name, timeout=TIMEOUT).packages
             except pypi_simple.NoSuchProjectError:
@@ -69,8 +71,10 @@ def download_file(file: pypi_simple.DistributionPackage, path: Path) -> None:
         index.download_package(file, path, verify=False, timeout=TIMEOUT)
 
 
-def _index() -> pypi_simple.PyPISimple:
-    return pypi_simple.PyPISimple(network.package_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT)
+def _index(url: str | None = None) -> pypi_simple.PyPISimple:
+    return pypi_simple.PyPISimple(
+        url or network.package_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT
+    )
 
 
 def _store(what: str, download: Callable[[Path], None], sha256: str | None, cache: Cache) -> str:

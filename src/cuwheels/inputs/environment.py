@@ -11,15 +11,21 @@ from cuwheels.errors import BadInput
 
 # It prints one line of JSON, last, in case the environment prints something when it starts.
 _PROBE = """
-import importlib.metadata, importlib.util, json, sys
+import importlib.metadata, importlib.util, json, platform, re, sys, sysconfig
 spec = importlib.util.find_spec("torch")
 packages = {}
 for found in importlib.metadata.distributions():
-    packages.setdefault((found.metadata["Name"] or "").lower().replace("_", "-"), found.version)
+    name = (found.metadata or {}).get("Name")
+    if name:
+        packages.setdefault(re.sub("[-_.]+", "-", name).lower(), found.version)
 print(json.dumps({
     "python": "%d.%d%s" % (*sys.version_info[:2], "t" * ("t" in getattr(sys, "abiflags", ""))),
     "torch": spec and spec.origin,
     "packages": packages,
+    "path": [folder for folder in sys.path if folder],
+    "site_packages": sysconfig.get_path("platlib"),
+    "machine": platform.machine(),
+    "glibc": platform.libc_ver()[1] or None,
 }))
 """
 
@@ -30,12 +36,28 @@ class Environment:
     python: str
     packages: dict[str, str]
     torch_folder: Path | None
+    path: list[str]
+    site_packages: Path
+    machine: str
+    glibc: str | None
+
+    @property
+    def uses_pip(self) -> bool:
+        """Otherwise uv: it made this environment, or there is no pip."""
+        settings = self.executable.parents[1] / "pyvenv.cfg"
+        is_uvs = settings.exists() and "\nuv = " in settings.read_text(errors="replace")
+        return "pip" in self.packages and not is_uvs
 
 
 def active_python() -> Path | None:
     """The Python of the activated venv or conda environment."""
     prefix = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     return Path(prefix, "bin/python") if prefix and Path(prefix, "bin/python").exists() else None
+
+
+def usual_python() -> str:
+    """The one that the user's shell would run, wherever cuwheels itself is installed."""
+    return str(active_python() or shutil.which("python") or "python3")
 
 
 def read_environment(python: str | Path) -> Environment:
@@ -51,7 +73,8 @@ def read_environment(python: str | Path) -> Environment:
             [executable, "-c", _PROBE], capture_output=True, cwd="/", timeout=120
         )
         facts = json.loads(probe.stdout.splitlines()[-1])
-        torch = Path(facts["torch"]).parent if facts["torch"] else None
-        return Environment(executable, facts["python"], facts["packages"], torch)
+        torch, folder = facts.pop("torch"), Path(facts.pop("site_packages"))
+        torch_folder = Path(torch).parent if torch else None
+        return Environment(executable, torch_folder=torch_folder, site_packages=folder, **facts)
     except (OSError, subprocess.TimeoutExpired, ValueError, LookupError, TypeError):
         raise BadInput(f"{python} did not answer as a Python does.", fix) from None

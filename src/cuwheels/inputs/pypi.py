@@ -18,7 +18,7 @@ from packaging.requirements import Requirement
 from cuwheels.cache import Cache
 from cuwheels.errors import FetchFailed, Unresolvable
 from cuwheels.files import file_digest
-from cuwheels.inputs.network import package_index
+from cuwheels.inputs.network import package_index, without_logins
 from cuwheels.spec.catalog import TorchSource
 from cuwheels.spec.lock import OLDEST_GLIBC, PypiPackage
 
@@ -83,10 +83,24 @@ def install_for_user(
     wheels: Iterable[Path], names: Iterable[str], python: Path, keep: list[str], cache: Cache
 ) -> None:
     """Install wheels and what they lack into a user's environment, holding the pins in `keep`."""
-    command = ["install", *map(str, wheels), "--constraint", "-"]
+    command = ["install", *map(str, wheels), "--constraint", "-", "--only-binary=:all:"]
     command += [f"--reinstall-package={name}" for name in names]
     # Copies, so that the environment does not depend on our cache.
     _uv([*command, "--python", str(python), "--link-mode", "copy"], cache, "\n".join(keep))
+
+
+def install_with_pip(wheels: Iterable[Path], python: Path, keep: list[str]) -> None:
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as pins:
+        print(*keep, sep="\n", file=pins, flush=True)
+        pip = [str(python), "-m", "pip", "install", "--only-binary=:all:", *map(str, wheels)]
+        # The first would keep another build of the same version.
+        for options in (["--constraint", pins.name], ["--no-deps", "--force-reinstall"]):
+            result = subprocess.run([*pip, *options], capture_output=True, text=True, cwd="/")
+            if result.returncode:
+                raise FetchFailed(
+                    f"`pip install` failed:\n{without_logins(result.stderr.strip())}",
+                    "torch was held as it is. Check the dependencies above, and pip's settings.",
+                )
 
 
 def _platform(glibc: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from cuwheels.cache import Cache
@@ -82,11 +83,16 @@ def check_in(
     fail_on_errors(findings, f"{wheels[0].name} works on its stack, but not in that environment.")
 
 
-def install_in(environment: Environment, wheels: list[Path], plan: Plan, cache: Cache) -> None:
-    names, packages = plan.recipe.wheel_names, environment.packages.items()
+def install_in(environment: Environment, wheels: list[Path], cache: Cache) -> None:
+    """With the environment's own installer, holding torch and all that comes with it."""
+    names = [str(parse_wheel_filename(wheel.name)[0]) for wheel in wheels]
+    packages = environment.packages.items()
     keep = [f"{n}=={version}" for n, version in packages if comes_with_torch(n) and n not in names]
-    paths = [wheel.absolute() for wheel in wheels]
-    pypi.install_for_user(paths, names, environment.executable, keep, cache)
+    paths, python = [wheel.absolute() for wheel in wheels], environment.executable
+    if environment.uses_pip:
+        pypi.install_with_pip(paths, python, keep)
+    else:
+        pypi.install_for_user(paths, names, python, keep, cache)
 
 
 def _takes(stack: Stack, torch: Version) -> bool:

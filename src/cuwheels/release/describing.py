@@ -10,6 +10,7 @@ from packaging.version import Version
 from cuwheels.binary.coverage import best, service
 from cuwheels.binary.elf import Binary
 from cuwheels.binary.wheel import open_wheel
+from cuwheels.finish.metadata import torch_specifier
 from cuwheels.finish.record import read_record
 from cuwheels.inputs.network import without_logins
 from cuwheels.plan import Plan
@@ -38,6 +39,7 @@ def describe(path: Path, sha256: str, stack: str, plan: Plan | None) -> Entry:
         "metadata_sha256": hashlib.sha256(metadata).hexdigest(),
         "uploaded": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         "requires_python": headers["Requires-Python"] and str(headers["Requires-Python"]),
+        "requires_torch": torch_specifier(headers.get_all("Requires-Dist", [])),
         "glibc": max(floors, key=Version, default=None),
         "gpus": _gpus(binaries, plan.stack.gpus if plan else ()),
         "notes": plan.wheel_notes if plan and record else (),

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field
 
 from cuwheels.binary.coverage import Route
 from cuwheels.errors import BadInput
-from cuwheels.spec.document import Model, VersionText, validate
+from cuwheels.spec.document import Model, SpecifierText, VersionText, validate
 from cuwheels.spec.lock import Word
 from cuwheels.spec.pins import Sha256
 
@@ -42,6 +42,7 @@ class Entry(Model):
     metadata_sha256: Sha256
     uploaded: str
     requires_python: str | None = None
+    requires_torch: SpecifierText | None = None
     url: Url | None = None
     """Only if the wheel is not beside the pages."""
     yanked: str | None = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cuwheels.diagnose.log import first_error
+from cuwheels.diagnose.signatures import recognise
 from cuwheels.errors import BuildFailed
 from cuwheels.files import SOURCE_DATE_EPOCH
 from cuwheels.run.process import run_job
@@ -60,7 +61,10 @@ class Site:
         start = self.log.stat().st_size if self.log.exists() else 0
         job = Job(argv, self.seen("work") / folder, self.env, list(self.mounts.values()), gpu)
         code = run_job(self.runner, job, self.log, tick)
-        return code, (first_error(self.log, start) or f"exit code {code}") if code else ""
+        if not code:
+            return 0, ""
+        error = first_error(self.log, start)
+        return code, error.text if error else f"exit code {code}"
 
     def run(
         self,
@@ -72,7 +76,9 @@ class Site:
         """Run a command that has to succeed; `what` names it in the error."""
         code, error = self.attempt(*argv, tick=tick, folder=folder)
         if code:
-            raise BuildFailed(f"{what} failed: {error}", f"The full log is {self.log}")
+            known = recognise(error)
+            advice = f"[{known.code}] {known.message} {known.fix}\n" if known else ""
+            raise BuildFailed(f"{what} failed: {error}", f"{advice}The full log is {self.log}")
 
 
 def site_packages(prefix: Path, python: str) -> Path:

@@ -28,7 +28,7 @@ _BLOCK, _OVERLAP = 2**22, 4096
 
 def check_archive(subject: Subject, cache_root: Path) -> Iterator[Finding]:
     with open_wheel(subject.path) as wheel:
-        for problem in _disagreements(subject, wheel):
+        for problem in disagreements(subject, wheel):
             yield Finding("metadata", f"{subject.path.name}: {problem}.", subject.rebuild)
         yield from _check_contents(subject, wheel, bytes(cache_root) + _LAYOUT)
     for binary in subject.libraries:
@@ -37,7 +37,7 @@ def check_archive(subject: Subject, cache_root: Path) -> Iterator[Finding]:
             yield Finding("path-leak", message, "Keep only RPATH entries under $ORIGIN.")
 
 
-def _disagreements(subject: Subject, wheel: Wheel) -> Iterator[str]:
+def disagreements(subject: Subject, wheel: Wheel) -> Iterator[str]:
     try:
         name, version, _, tags = parse_wheel_filename(subject.path.name)
     except InvalidWheelFilename:

@@ -77,17 +77,22 @@ def check_linking(subject: Subject, libraries: Libraries) -> Iterator[Finding]:
             yield Finding(code, message, f"{_FIXES[code]}.")
         if missing:
             continue  # their symbols would only repeat it
-        by_code = defaultdict(list)
-        for symbol in _unresolved(binary, subject, libraries, policy):
-            code = _classify(symbol, _SYMBOL_CODES)
-            old_string = code == "torch-abi" and "Ss" in symbol and binary.string_abi == "pre-cxx11"
-            by_code["cxx11-abi" if old_string else code].append(symbol)
-        for code, symbols in by_code.items():
+        undefined = _unresolved(binary, subject, libraries, policy)
+        for code, symbols in by_code(binary, undefined).items():
             more = f" and {len(symbols) - 1} more" if len(symbols) > 1 else ""
             message = (
                 f"{subject.name}: {binary.path}: undefined symbol {demangle(symbols[0])}{more}."
             )
             yield Finding(code, message, f"{_FIXES[code]}.")
+
+
+def by_code(binary: Binary, undefined: list[str]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for symbol in undefined:
+        code = _classify(symbol, _SYMBOL_CODES)
+        old_string = code == "torch-abi" and "Ss" in symbol and binary.string_abi == "pre-cxx11"
+        found["cxx11-abi" if old_string else code].append(symbol)
+    return found
 
 
 def _unresolved(

@@ -1,13 +1,12 @@
 """The checks that run the wheels: smoke tests everywhere, and kernels where there is a GPU."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
 from cuwheels.binary.coverage import best, service
-from cuwheels.binary.symbols import TORCH_SYMBOL
 from cuwheels.diagnose.findings import Finding
+from cuwheels.diagnose.signatures import recognise
 from cuwheels.files import write_atomically
 from cuwheels.plan import Plan
 from cuwheels.run.site import Site
@@ -15,13 +14,6 @@ from cuwheels.spec.archs import Arch
 from cuwheels.verify.subject import Subject
 
 NO_GPU_EXIT_CODE = 77
-_SIGNATURES = {
-    "torch-abi": rf"undefined symbol: ({TORCH_SYMBOL})|operator \S+ does not exist",
-    "cuda-runtime": r"libcu\S+: cannot open shared object file",
-    "no-kernel-image": r"no kernel image is available",
-    "driver-too-old": r"driver on your system is too old",
-    "ptx-too-new": r"PTX was compiled with an unsupported toolchain",
-}
 
 
 def run_smoke_tests(subjects: Sequence[Subject], site: Site) -> Iterator[Finding]:
@@ -106,5 +98,5 @@ def _not_run(subject: Subject, reason: str, fix: str) -> Finding:
 
 
 def _failure(fallback_code: str, message: str, site: Site) -> Finding:
-    known = (code for code, signature in _SIGNATURES.items() if re.search(signature, message))
-    return Finding(next(known, fallback_code), message, f"The full log is {site.log}")
+    known = recognise(message)
+    return Finding(known.code if known else fallback_code, message, f"The full log is {site.log}")

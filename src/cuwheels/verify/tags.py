@@ -59,11 +59,12 @@ def check_platform(subject: Subject) -> Iterator[Finding]:
 
 
 def suits_python(wheel_tags: Set[tags.Tag], python: str) -> bool:
-    version = tuple(map(int, python.split(".")))
+    """`python` is such as "3.12", or "3.13t" for a free-threaded one."""
+    version = tuple(map(int, python.removesuffix("t").split(".")))
     abi = f"cp{python.replace('.', '')}"
-    platforms = sorted({tag.platform for tag in wheel_tags})
+    platforms = sorted({tag.platform for tag in wheel_tags}) or ["any"]
     usable = {*tags.cpython_tags(version, [abi], platforms)}
-    usable |= {*tags.compatible_tags(version, abi, platforms)}
+    usable |= {*tags.compatible_tags(version, abi.removesuffix("t"), platforms)}
     return bool(usable & wheel_tags)
 
 

@@ -1,0 +1,83 @@
+"""Runs under the environment's own Python, which may be old and has no cuwheels.
+
+It imports torch and prints one line of facts. It then reads which modules to import, tries each
+package in a process of its own, and prints a second line.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+SECONDS_TO_IMPORT = 120
+
+
+def torch_facts() -> dict[str, Any]:
+    torch: Any = __import__("torch")
+    flags = getattr(torch._C, "_cuda_getArchFlags", str)()
+    return {
+        "version": str(torch.__version__),
+        "cuda": torch.version.cuda,
+        "cxx11_abi": bool(torch._C._GLIBCXX_USE_CXX11_ABI),
+        "archs": (flags or "").split(),
+    }
+
+
+def loaded_libraries() -> list[str]:
+    with suppress(OSError):
+        ctypes.CDLL("libstdc++.so.6")
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    return sorted({line[line.index("/") :] for line in lines if "/" in line and ".so" in line})
+
+
+def start_import(modules: list[str], output: Any) -> int:
+    pid = os.fork()
+    if pid:
+        return pid
+    code = 1
+    try:
+        for stream in (1, 2):
+            os.dup2(output.fileno(), stream)
+        signal.alarm(SECONDS_TO_IMPORT)
+        for module in modules:
+            __import__(module)
+        code = 0
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+
+
+def main() -> None:
+    # Whatever a package prints must not mix with the answers.
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    torch = torch_facts() if "--torch" in sys.argv else None
+    print("\n" + json.dumps({"torch": torch, "loaded": loaded_libraries()}), file=answers)
+    wanted, results = list(json.loads(sys.stdin.readline() or "{}").items()), {}
+    at_once = max(4, len(os.sched_getaffinity(0)))
+    while wanted:
+        batch, wanted, started = wanted[:at_once], wanted[at_once:], {}
+        for name, modules in batch:
+            output = tempfile.TemporaryFile()  # noqa: SIM115
+            started[name] = start_import(modules, output), output
+        for name, (pid, output) in started.items():
+            status = os.waitpid(pid, 0)[1]
+            code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            output.seek(0)
+            results[name] = code, output.read()[-100_000:].decode(errors="replace")
+    print(json.dumps({"imports": results}), file=answers)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
