@@ -1,9 +1,11 @@
-"""Write the manual's tables: the keys from the models, and what is proven from the recipes."""
+"""Write what the manual takes from the code: the commands, the keys, and what is proven."""
 
 import json
 import re
 from pathlib import Path
 from typing import get_args
+
+from command_reference import command_reference
 
 from cuwheels.spec.catalog import load_recipe, recipe_names
 from cuwheels.spec.document import model_in
@@ -57,5 +59,6 @@ def with_tables(page):
 
 
 if __name__ == "__main__":
+    (ROOT / "docs/commands.md").write_text(command_reference())
     for path in PAGES:
         path.write_text(with_tables(path.read_text()))

@@ -8,8 +8,10 @@ from cuwheels.spec.catalog import load_recipe, recipe_names
 ROOT = TESTS.parent
 
 
-def test_the_generated_tables_are_current():
+def test_the_generated_pages_are_current(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
     script = runpy.run_path(ROOT / "scripts/write_reference.py")
+    assert script["command_reference"]() == (ROOT / "docs/commands.md").read_text()
     for page in script["PAGES"]:
         assert script["with_tables"](page.read_text()) == page.read_text()
 

@@ -96,7 +96,7 @@ def test_each_broken_package_is_named_and_none_takes_the_doctor_down(tiny, venv,
 
 
 def test_another_machines_gpus_and_driver(venv, wheel):
-    result = doctor(venv, wheel, "--gpu", "7.0 12.1", "--driver", "570.26")
+    result = doctor(venv, wheel, "--gpu", "7.0 12.1 14.0", "--driver", "570.26")
     assert result.error_codes == {"no-kernel-image", "driver-too-old", "triton-ptxas"}
     assert "torch 2.12.0+cu130 has no code for 7.0" in said(result, "no-kernel-image")
     assert "tiny-ext: no code for 12.1 in tiny_ext/_C.cpython" in said(result, "no-kernel-image")

@@ -19,6 +19,10 @@ NOBODY = 65534
 class User:
     def __init__(self, home, tiny):
         self.home = home
+        inherited = {
+            k: v for k, v in os.environ.items() if not k.startswith(("XDG_", "CUWHEELS_CACHE"))
+        }
+        self.env = inherited | {"HOME": str(home), "TMPDIR": str(home)}
         self.identity = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
         # Root's own Python may be out of an ordinary user's reach.
         prefix = home / "python"
@@ -39,13 +43,10 @@ class User:
         command = [self.home / "python/bin/cuwheels", verb, "tiny-ext.toml", "--archs=8.0"]
         if "--offline" in arguments:
             command = ["unshare", "--map-current-user", "--net", *command]
-        inherited = {
-            k: v for k, v in os.environ.items() if not k.startswith(("XDG_", "CUWHEELS_CACHE"))
-        }
         return subprocess.Popen(
             [*command, "--stack=torch2.12.0-cu133.toml", *arguments],
             cwd=self.home / "work",
-            env=inherited | {"HOME": str(self.home), "TMPDIR": str(self.home)} | env,
+            env=self.env | env,
             umask=0o077,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -78,6 +79,17 @@ def test_another_user_folder_locale_and_job_count_give_the_same_bytes(user, firs
     built = user.build("--jobs=1", TZ="Asia/Tokyo", LC_ALL="POSIX", SOURCE_DATE_EPOCH="1700000000")
     assert (built["runner"], built["steps_cached"]) == ("sandbox", 0)
     assert built["sha256"] == first_build.build["sha256"]
+
+
+def test_own_recipes_add_to_the_shipped_ones_and_are_locked_in_the_users_folder(user):
+    recipe = (user.home / "work/tiny-ext.toml").read_text()
+    code = 'mkdir -p "$0" && cat > "$0/tiny-ext.toml" && "$1" lock tiny-ext --python 3.12'
+    own, program = user.home / ".config/cuwheels", user.home / "python/bin/cuwheels"
+    how = {"env": user.env, "cwd": "/", "text": True, **user.identity}
+    subprocess.run(["sh", "-c", code, own / "recipes", program], input=recipe, check=True, **how)
+    assert [path.name for path in own.glob("locks/**/*.toml")] == ["python3.12-tiny-ext.toml"]
+    for arguments in (["plan", "tiny-ext", "flash-attn"], ["plan", "--help"]):
+        assert "flash-attn" in subprocess.check_output([program, *arguments], **how)
 
 
 def test_a_host_build_resumes_after_kill_9(user):

@@ -6,7 +6,8 @@ from cuwheels.errors import BadInput
 from cuwheels.inputs import conda, pypi
 from cuwheels.inputs.locking import Locker
 from cuwheels.pipeline.build_all import recipes_of
-from cuwheels.spec.catalog import DATA, DEFAULT_STACK, load_recipe, load_stack, stack_names
+from cuwheels.shipped import DATA
+from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack, stack_names
 
 XFORMERS = (
     (DATA / "recipes/xformers.toml").read_text().replace('gpu = "checks/xformers-gpu.py"', "")
@@ -20,7 +21,11 @@ XFORMERS = (
         ("[cost]", "[costs]", "unknown key 'costs'", "Did you mean 'cost'?"),
         ('name = "xformers"', "", "'name' is missing", "name on PyPI"),
         ('commit = "03b9', 'commit = "', "bad value for 'pin[0].commit'", "40 hex digits"),
-        ('version = "0.0.35"', "version = 3.10", "'pin[0].version'", "in quotes"),
+        ('version = "0.0.35"', "version = true", "'pin[0].version'", "in quotes"),
+        ('["numpy"]', '"numpy"', "'check.requires'", "in [brackets]"),
+        ("BUILD_VERSION =", '"-S x" =', "'build.env.-S x", "Correct it"),
+        ("[cost]", '[cuda]\nnvcc-flags = ["-DA=$(id)"]\n[cost]', "to a shell", "Correct it"),
+        ("[cost]", "#" * 2**22 + "\n[cost]", "over the limit of 4 MiB", "Check the path"),
         ('"stable"', '"loose"', "'exact', 'stable' or 'none'", "Correct it"),
         ("${version}", "${verison}", "BUILD_VERSION may only use", "placeholders"),
         ('["numpy"]', '["numpy=1"]', "'check.requires[0]'", "Correct it"),
@@ -29,6 +34,7 @@ XFORMERS = (
         ("format = 1", "format = 2", "has format 2", "Upgrade"),
         ("[cost]", "[cost", "line", "valid TOML"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_a_mistake_names_the_file_the_key_and_the_fix(tmp_path, old, new, message, fix):
     path = tmp_path / "mine.toml"

@@ -17,8 +17,9 @@ from cuwheels.inputs.toolchain import Installer
 from cuwheels.plan import GpuRequest, make_plan
 from cuwheels.run.host import HostRunner
 from cuwheels.spec.archs import Arch
-from cuwheels.spec.catalog import DEFAULT_STACK, StackFile, load_recipe, load_stack, user_folder
+from cuwheels.spec.catalog import DEFAULT_STACK, StackFile, load_recipe, load_stack
 from cuwheels.spec.facts import known_toolkit
+from cuwheels.spec.folders import user_folder
 from cuwheels.spec.new_stack import new_stack
 
 

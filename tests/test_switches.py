@@ -14,7 +14,7 @@ import tomli_w
 from support import TESTS, commit_all, git, in_process, write_files
 
 from cuwheels.binary.wheel import open_wheel
-from cuwheels.spec.catalog import DATA
+from cuwheels.shipped import DATA
 
 pytestmark = [pytest.mark.switches, pytest.mark.toolchain]
 

@@ -35,6 +35,15 @@ class BuildFailed(CuwheelsError):
     """The build could not start, or a command in it failed."""
 
 
+class DiskFull(BuildFailed):
+    def __init__(self, detail: str) -> None:
+        super().__init__(
+            f"A disk or quota is full: {detail}",
+            "Make room, as with `cuwheels cache prune --to 10G`, or move CUWHEELS_CACHE or --out. "
+            "Finished steps are saved.",
+        )
+
+
 class CheckFailed(CuwheelsError):
     """The wheel was built, but is not what the plan promised."""
 

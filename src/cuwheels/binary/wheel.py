@@ -1,5 +1,7 @@
 """Reading a wheel without installing it or running anything from it."""
 
+import re
+import shlex
 import shutil
 import tempfile
 import zipfile
@@ -10,10 +12,12 @@ from email.message import Message
 from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import IO
+from urllib.parse import unquote
 
 from cuwheels.binary import elf, fatbin
 from cuwheels.binary.elf import Binary
 from cuwheels.errors import BadInput
+from cuwheels.limits import METADATA_FILE, MIB, check_archive
 
 _FATBIN_MAGIC = fatbin.MAGIC.to_bytes(4, "little")
 _GET_IT_AGAIN = "Download or build the wheel again."
@@ -24,6 +28,7 @@ class Wheel:
         self.path = path
         self.archive = archive
         self.names = [member.filename for member in archive.infolist() if not member.is_dir()]
+        check_archive(path, len(self.names), sum(each.file_size for each in archive.infolist()))
         roots = {name.partition("/")[0] for name in self.names}
         folders = [root for root in roots if root.endswith(".dist-info")]
         if len(folders) != 1:
@@ -34,7 +39,12 @@ class Wheel:
 
     def metadata_file(self, name: str) -> bytes | None:
         path = f"{self.dist_info}/{name}"
-        return self.archive.read(path) if path in self.names else None
+        if path not in self.names:
+            return None
+        if self.archive.getinfo(path).file_size > METADATA_FILE:
+            limit = f"{METADATA_FILE // MIB} MiB"
+            raise BadInput(f"{self.path}: {name} is over the limit of {limit}.", _GET_IT_AGAIN)
+        return self.archive.read(path)
 
     def headers(self, name: str) -> Message:
         """The fields of METADATA or WHEEL; none if the file is missing."""
@@ -75,6 +85,14 @@ def open_wheel(path: Path) -> Iterator[Wheel]:
             yield Wheel(path, archive)
         except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
             raise BadInput(f"{path} is corrupt: {error}.", _GET_IT_AGAIN) from None
+
+
+def require_own_name(path: Path) -> None:
+    """Installers go by a wheel's name, and refuse one that a browser has changed."""
+    own = re.sub(r" ?\(\d+\)(?=\.whl$|$)", "", unquote(path.name))
+    if own != path.name:
+        rename = shlex.join(["mv", str(path), str(path.with_name(own.replace("/", "_")))])
+        raise BadInput(f"A browser has changed the name of {path.name}.", f"Restore it: {rename}")
 
 
 def read_by_content(file: IO[bytes], path: str) -> Binary | None:

@@ -9,13 +9,18 @@ from cuwheels.cli.output import show, show_json, show_table
 from cuwheels.errors import CuwheelsError
 from cuwheels.upkeep import pruning, transfer
 
-cache = App(name="cache", help="Show, prune, export and import the cache.")
+cache = App(
+    name="cache", help="Show, prune, export and import the cache.\n\nExample: `cuwheels cache`"
+)
 
 
 @cache.default
 @cache.command(name="show")
 def show_usage(*, json: options.JsonOption = False) -> None:
-    """Show what the cache holds."""
+    """Show what the cache holds.
+
+    Example: `cuwheels cache show --json`
+    """
     own = Cache.default()
     sizes = pruning.usage(own)
     if json:
@@ -46,14 +51,20 @@ def prune(
 
 @cache.command
 def export(file: Path, /) -> None:
-    """Write all compile results into one file, for `cache import` on another machine."""
+    """Write all compile results into one file, for `cache import` on another machine.
+
+    Example: `cuwheels cache export results.tar`
+    """
     with (own := Cache.default()).in_use():
         show(f"Exported {transfer.export_results(own, file)} entries to {file}")
 
 
 @cache.command(name="import")
 def import_(file: Path, /, *more: Path) -> None:
-    """Add the compile results of exported files. Import only from someone you trust."""
+    """Add the compile results of exported files. Import only from someone you trust.
+
+    Example: `cuwheels cache import results.tar`
+    """
     with (own := Cache.default()).in_use():
         for each in (file, *more):
             imported = transfer.import_results(own, each)

@@ -23,10 +23,10 @@ from cuwheels.spec.catalog import (
     load_recipe,
     load_stack,
     stack_names,
-    user_folder,
 )
 from cuwheels.spec.facts import known_toolkit
 from cuwheels.spec.feasibility import check_stack
+from cuwheels.spec.folders import user_folder
 from cuwheels.spec.new_stack import new_stack, stack_name
 from cuwheels.spec.stack import Stack
 

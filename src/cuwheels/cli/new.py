@@ -12,7 +12,8 @@ from cuwheels.files import write_atomically
 from cuwheels.inputs.locking import Locker
 from cuwheels.inputs.network import share_settings
 from cuwheels.pipeline.new_recipe import draft_recipe
-from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack, recipe_names, user_folder
+from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack, recipe_names
+from cuwheels.spec.folders import user_folder
 
 
 def new(

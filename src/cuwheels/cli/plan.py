@@ -11,6 +11,7 @@ from cuwheels.cli.planning import DEFAULTS, What
 from cuwheels.errors import BadInput
 from cuwheels.inputs.network import share_settings
 from cuwheels.inputs.source_locking import unpinned_sources
+from cuwheels.limits import GIB
 from cuwheels.machine import Limits
 from cuwheels.pipeline import schedule
 from cuwheels.plan import Plan
@@ -67,9 +68,9 @@ def plan(
         show(f"  GPUs from {each.gpu_origin}:")
         show_table([(str(g), _code(t, each)) for g, t in each.served_by.items()], indent="    ")
         at_once, memory = _steps_at_once(each, limits), each.recipe.cost.step_memory_gib
-        show(
-            f"  Memory: up to {memory:g} GiB a step, so {at_once} of {limits.cores} cores can work"
-        )
+        show(f"  Memory: up to {memory:g} GiB a step, of {limits.memory / GIB:.1f} GiB")
+        if at_once < limits.cores:
+            show(f"  Memory limits the speed: at worst {at_once} of {limits.cores} cores can work.")
         if each.cpu_minutes:
             show(f"  Time with an empty cache: about {duration(each.cpu_minutes * 60 / at_once)}")
         for note in each.notes:
@@ -95,5 +96,5 @@ def _estimates(plan: Plan, limits: Limits) -> dict[str, object]:
 
 
 def _steps_at_once(plan: Plan, limits: Limits) -> int:
-    fitting = int(limits.memory / 2**30 / plan.recipe.cost.step_memory_gib)
+    fitting = int(limits.memory / GIB / plan.recipe.cost.step_memory_gib)
     return max(1, min(limits.cores, fitting))

@@ -166,5 +166,5 @@ def _usual_stack(recipe_file: RecipeFile) -> StackFile:
 
 
 def _installed_toolkit(stack_file: StackFile, cache: Cache) -> Toolkit | None:
-    path = stack_file.lock_folder / "toolchain.toml"
+    path = stack_file.lock_path("toolchain")
     return ask_toolkit(load_toml(path, Lock), cache) if path.exists() else None

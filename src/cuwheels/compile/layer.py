@@ -13,13 +13,14 @@ from cuwheels.cache import Cache
 from cuwheels.compile import front
 from cuwheels.compile.cluster import Cluster
 from cuwheels.compile.front.config import Config
-from cuwheels.compile.peaks import GIB, Peaks
+from cuwheels.compile.peaks import Peaks
 from cuwheels.compile.remote import RemoteCache
 from cuwheels.compile.scheduler import Scheduler
 from cuwheels.compile.server import StepServer
 from cuwheels.compile.step_cache import StepCache
 from cuwheels.files import json_digest, write_script
 from cuwheels.inputs.cuda_home import tool_digests
+from cuwheels.limits import GIB
 from cuwheels.machine import Limits
 from cuwheels.plan import Plan
 from cuwheels.run.runner import FIXED_ROOT

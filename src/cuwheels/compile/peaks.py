@@ -2,14 +2,20 @@
 
 import json
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
-from cuwheels.files import write_atomically
+from pydantic import TypeAdapter
 
-GIB = 2**30
+from cuwheels.files import write_atomically
+from cuwheels.limits import GIB
+
 HEADROOM = 1.1
+SECONDS_BETWEEN_SAVES = 5
 # These need little whatever they compile.
 LIGHT_TOOLS = {"preprocess": GIB // 4, "fatbinary": GIB}
+_STORED = TypeAdapter(dict[str, dict[str, dict[str, int]]])
 
 
 class Peaks:
@@ -18,24 +24,33 @@ class Peaks:
     def __init__(self, path: Path, unknown: int) -> None:
         self._path = path
         self._unknown = unknown
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._next_save = 0.0
         try:
-            self._peaks: dict[str, dict[str, dict[str, int]]] = json.loads(path.read_bytes())
+            self._peaks = _STORED.validate_json(path.read_bytes())
         except (OSError, ValueError):
             self._peaks = {}
+        self._highest = {
+            tool: max((peak for each in by_source.values() for peak in each.values()), default=0)
+            for tool, by_source in self._peaks.items()
+        }
 
     def expected(self, tool: str, source: str, target: str) -> int:
         with self._lock:
-            by_source = self._peaks.get(tool, {})
-            if by_target := by_source.get(source):
+            if by_target := self._peaks.get(tool, {}).get(source):
                 return int(HEADROOM * by_target.get(target, max(by_target.values())))
-            others = [peak for by_target in by_source.values() for peak in by_target.values()]
-            return max([LIGHT_TOOLS.get(tool, self._unknown), *others])
+            return max(LIGHT_TOOLS.get(tool, self._unknown), self._highest.get(tool, 0))
 
     def learn(self, tool: str, source: str, target: str, peak: int) -> None:
         """Keep the highest: a run that ccache answered says nothing about the compiler."""
         with self._lock:
             by_target = self._peaks.setdefault(tool, {}).setdefault(source, {})
-            if peak > by_target.get(target, 0):
-                by_target[target] = peak
-                write_atomically(self._path, json.dumps(self._peaks).encode())
+            by_target[target] = max(peak, by_target.get(target, 0))
+            self._highest[tool] = max(peak, self._highest.get(tool, 0))
+            if time.monotonic() >= self._next_save:
+                self.save()
+
+    def save(self) -> None:
+        with self._lock, suppress(OSError):  # they are only hints
+            self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
+            write_atomically(self._path, json.dumps(self._peaks).encode())

@@ -4,18 +4,20 @@ import socketserver
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cuwheels.compile.cluster import Cluster
 from cuwheels.compile.front.wire import Connection, Files
-from cuwheels.compile.peaks import GIB, Peaks
+from cuwheels.compile.peaks import Peaks
 from cuwheels.compile.scheduler import Claim, Scheduler
 from cuwheels.compile.step_cache import StepCache, pack_entry, step_key, unpack_entry
 from cuwheels.compile.tally import Run, Tally
 from cuwheels.compile.worker import Task
+from cuwheels.errors import BuildFailed
+from cuwheels.limits import GIB
 
 Label = tuple[str, str, str]  # the tool, the source file and the target
 
@@ -28,15 +30,21 @@ class StepServer:
     tool_digests: dict[str, str]
     cluster: Cluster | None = None
     tally: Tally = field(default_factory=Tally)
+    failure: OSError | None = None
+    """Of the cache's disk. The stand-in only sees us hang up, and so fails the build."""
 
     @contextmanager
     def listening(self, path: Path) -> Iterator[None]:
-        answer = self._answer
+        owner = self
 
         class Handler(socketserver.BaseRequestHandler):
             def handle(self) -> None:
-                with suppress(ConnectionError):  # the build was stopped
-                    answer(Connection(self.request))
+                try:
+                    owner._answer(Connection(self.request))
+                except ConnectionError:
+                    pass  # the build was stopped
+                except OSError as error:
+                    owner.failure = error
 
         class Server(socketserver.ThreadingUnixStreamServer):
             daemon_threads = True
@@ -46,8 +54,13 @@ class StepServer:
             threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
             try:
                 yield
+            except BuildFailed:
+                if self.failure:
+                    raise self.failure from None
+                raise
             finally:
                 server.shutdown()
+                self.peaks.save()
 
     def _answer(self, front: Connection) -> None:
         request = front.receive()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import zstandard
 
+from cuwheels import limits
 from cuwheels.compile.front.wire import Files
 from cuwheels.compile.remote import RemoteCache
 from cuwheels.files import json_digest, write_atomically
@@ -35,13 +36,15 @@ def pack_entry(key: str, files: Files) -> bytes:
 def unpack_entry(key: str, entry: bytes) -> Files | None:
     """None if the entry is damaged, or is another key's."""
     with suppress(zstandard.ZstdError, tarfile.TarError):
-        # As a stream, so that a damaged header cannot ask for any amount of memory.
+        header = zstandard.get_frame_parameters(entry)
+        if not header.has_checksum or header.content_size > limits.CACHE_ENTRY:
+            return None
+        # As a stream, so that a damaged header cannot ask for all that memory at once.
         frame = zstandard.ZstdDecompressor().decompressobj()
-        archive = frame.decompress(entry)
-        if frame.eof and zstandard.get_frame_parameters(entry).has_checksum:
-            with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
-                if tar.pax_headers.get("key") == key:
-                    return {m.name: file.read() for m in tar if (file := tar.extractfile(m))}
+        with tarfile.open(fileobj=io.BytesIO(frame.decompress(entry)), mode="r:") as tar:
+            if frame.eof and tar.pax_headers.get("key") == key:
+                files = {m.name: tar.extractfile(m) for m in tar if m.isfile()}
+                return {name: file.read() for name, file in files.items() if file}
     return None
 
 

@@ -42,6 +42,12 @@ class Environment:
     glibc: str | None
 
     @property
+    def inherits_torch(self) -> bool:
+        """As a venv over a container's own Python does."""
+        own = self.site_packages.resolve()
+        return self.torch_folder is not None and self.torch_folder.parent.resolve() != own
+
+    @property
     def uses_pip(self) -> bool:
         """Otherwise uv: it made this environment, or there is no pip."""
         settings = self.executable.parents[1] / "pyvenv.cfg"

@@ -15,6 +15,7 @@ from cuwheels.spec import components
 from cuwheels.spec.catalog import RecipeFile, StackFile
 from cuwheels.spec.document import load_toml
 from cuwheels.spec.feasibility import check_cuda_major
+from cuwheels.spec.folders import writable_lock
 from cuwheels.spec.lock import Lock, LockedEnvironment, Locks, PypiPackage
 from cuwheels.spec.new_stack import as_toml
 from cuwheels.spec.stack import PLATFORM
@@ -150,7 +151,7 @@ class Locker:
         return tuple(p for p in resolved if (p.name, p.version) not in present)
 
     def _read_or_create(self, name: str, request: Request, resolve: Callable[[], Lock]) -> Lock:
-        path = self.stack_file.lock_folder / f"{name}.toml"
+        path = self.stack_file.lock_path(name)
         if path.exists():
             lock = load_toml(path, Lock)
             if lock.request == request:
@@ -161,7 +162,7 @@ class Locker:
                     "Run `cuwheels lock` with the same recipe, --stack and --python.",
                 )
         self.cache.require_network(f"The lock {path}")
-        self.events.note(f"Locking {name} for {self.stack_file.name}: {path}")
+        self.events.note(f"Locking {name} for {self.stack_file.name}: {writable_lock(path)}")
         lock = resolve()
         lock.save(path)
         if not self.stack_file.path.exists():  # a new stack, now known to resolve

@@ -18,6 +18,7 @@ from packaging.requirements import Requirement
 from cuwheels.cache import Cache
 from cuwheels.errors import FetchFailed, Unresolvable
 from cuwheels.files import file_digest
+from cuwheels.inputs.environment import Environment
 from cuwheels.inputs.network import package_index, without_logins
 from cuwheels.spec.catalog import TorchSource
 from cuwheels.spec.lock import OLDEST_GLIBC, PypiPackage
@@ -80,10 +81,17 @@ def install_files(wheels: Iterable[Path], python: Path, target: Path, cache: Cac
 
 
 def install_for_user(
-    wheels: Iterable[Path], names: Iterable[str], python: Path, keep: list[str], cache: Cache
+    wheels: Iterable[Path],
+    names: Iterable[str],
+    environment: Environment,
+    keep: list[str],
+    cache: Cache,
 ) -> None:
     """Install wheels and what they lack into a user's environment, holding the pins in `keep`."""
-    command = ["install", *map(str, wheels), "--constraint", "-", "--only-binary=:all:"]
+    # uv does not see a torch that the environment inherits, and would install a second one.
+    hold = "--excludes" if environment.inherits_torch else "--constraint"
+    python = environment.executable
+    command = ["install", *map(str, wheels), hold, "-", "--only-binary=:all:"]
     command += [f"--reinstall-package={name}" for name in names]
     # Copies, so that the environment does not depend on our cache.
     _uv([*command, "--python", str(python), "--link-mode", "copy"], cache, "\n".join(keep))

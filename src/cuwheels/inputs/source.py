@@ -4,6 +4,8 @@ import os
 import sys
 import tarfile
 import tempfile
+import zlib
+from itertools import accumulate
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING
@@ -13,6 +15,7 @@ from cuwheels.errors import BuildFailed, FetchFailed
 from cuwheels.files import SOURCE_DATE_EPOCH, json_digest
 from cuwheels.inputs.download import download_sdist, download_url, is_stored, stored_path
 from cuwheels.inputs.git import export_commit, git
+from cuwheels.limits import check_archive
 from cuwheels.plan import Plan
 from cuwheels.spec.catalog import Patch
 from cuwheels.spec.pins import ExtraSource, Pin
@@ -75,13 +78,19 @@ def unpack_source(archive: Path, patches: tuple[Patch, ...], tree: Path) -> None
     with tempfile.TemporaryDirectory(dir=tree.parent) as scratch:
         try:
             with tarfile.open(archive) as tar:
+                sizes = accumulate(member.size for member in tar)
+                for count, size in enumerate(sizes, start=1):
+                    check_archive(archive, count, size)
                 tar.extractall(scratch, filter="data")
-        except (tarfile.TarError, EOFError) as error:
+        except tarfile.FilterError as error:
+            message = f"{archive} has an entry that is not safe to unpack: {error}."
+            raise FetchFailed(message, "Do not build from this source.") from None
+        except (tarfile.TarError, EOFError, zlib.error) as error:
             raise FetchFailed(
                 f"Could not unpack {archive}: {error}.", "Delete that file and run again."
             ) from None
         roots = list(Path(scratch).iterdir())
-        if len(roots) != 1 or not roots[0].is_dir():
+        if len(roots) != 1 or not roots[0].is_dir() or roots[0].is_symlink():
             raise FetchFailed(
                 f"{archive} does not hold exactly one folder.", "Pin another archive."
             )

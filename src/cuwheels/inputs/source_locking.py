@@ -42,7 +42,7 @@ def with_fixed_sources(plan: Plan, cache: Cache, events: Events) -> Plan:
         events.note(f"Pinning {what}: {path}")
 
     def keep(name: str, fixed: Fixed) -> Fixed:
-        pins = load_source_lock(path).pins
+        pins = load_source_lock(_lock_path(plan, cache)).pins
         entries = pins.get(plan.pin.identity, {}) | {name: fixed}
         fix = "Copy the recipe to a folder of your own, and pass its path."
         save_lock(path, SourceLock(pins=pins | {plan.pin.identity: entries}), fix)

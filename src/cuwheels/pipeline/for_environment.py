@@ -16,9 +16,10 @@ from cuwheels.inputs.locking import Locker
 from cuwheels.pipeline.prepare import new_log
 from cuwheels.plan import Plan
 from cuwheels.run.workspace import work_folder
-from cuwheels.spec.catalog import DEFAULT_STACK, StackFile, load_stack, stack_names, user_folder
+from cuwheels.spec.catalog import DEFAULT_STACK, StackFile, load_stack, stack_names
 from cuwheels.spec.facts import release_of
 from cuwheels.spec.feasibility import cuda_in_name
+from cuwheels.spec.folders import user_folder
 from cuwheels.spec.new_stack import new_stack, stack_name
 from cuwheels.spec.record import TorchBuild
 from cuwheels.spec.stack import Stack
@@ -92,7 +93,7 @@ def install_in(environment: Environment, wheels: list[Path], cache: Cache) -> No
     if environment.uses_pip:
         pypi.install_with_pip(paths, python, keep)
     else:
-        pypi.install_for_user(paths, names, python, keep, cache)
+        pypi.install_for_user(paths, names, environment, keep, cache)
 
 
 def _takes(stack: Stack, torch: Version) -> bool:

@@ -13,7 +13,7 @@ from cuwheels.spec.stack import PLATFORM
 
 def base_image(stack_file: StackFile) -> str:
     """With its digest, if one is locked for this image."""
-    image, path = _name(stack_file), stack_file.lock_folder / "image.toml"
+    image, path = _name(stack_file), stack_file.lock_path("image")
     lock = load_toml(path, Lock) if path.exists() else None
     return f"{image}@{lock.digest}" if lock and lock.request == {"image": (image,)} else image
 
@@ -26,7 +26,7 @@ def lock_image(stack_file: StackFile, events: Events) -> None:
         with suppress(Unusable):
             if digest := connect(program).registry_digest(image):
                 lock = Lock(platform=PLATFORM, request={"image": (image,)}, digest=digest)
-                lock.save(stack_file.lock_folder / "image.toml")
+                lock.save(stack_file.lock_path("image"))
                 events.note(f"Locked {image} at {digest}")
                 return
     events.note(f"The digest of {image} is not locked: no engine could reach its registry.")

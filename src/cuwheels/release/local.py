@@ -6,6 +6,7 @@ from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
+from cuwheels.binary.wheel import require_own_name
 from cuwheels.cache import Cache
 from cuwheels.errors import BadInput
 from cuwheels.files import file_digest, json_digest, write_atomically
@@ -17,6 +18,7 @@ def wheels_in(folder: Path) -> list[Path]:
         raise BadInput(f"{folder} is not a folder.", "Give a folder of wheels, such as dist.")
     builds = []
     for path in sorted([*folder.glob("*.whl"), *folder.glob("*/*.whl")]):
+        require_own_name(path)
         try:
             name, version, build, tags = parse_wheel_filename(path.name)
         except InvalidWheelFilename:

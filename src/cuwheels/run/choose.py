@@ -1,12 +1,13 @@
 """Picking the first runner that really starts."""
 
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from cuwheels.cache import Cache
-from cuwheels.errors import BuildFailed
+from cuwheels.errors import BadInput, BuildFailed
 from cuwheels.events import Events
 from cuwheels.run.container import ContainerRunner, flag_choices
 from cuwheels.run.engine import Unusable, connect, engine_programs
@@ -40,6 +41,12 @@ class Runners:
             else:
                 events.note(f"Runner: {candidate}.{''.join(reasons)}")
                 return runner
+        if not re.fullmatch(r"[\w/.+@-]+", str(self.cache.root)):
+            raise BadInput(
+                f"The host runner cannot work in {self.cache.root}: nvcc and build systems "
+                f"misread its spaces or signs.{''.join(reasons)}",
+                "Set CUWHEELS_CACHE to a folder with a plain name.",
+            )
         events.note(
             f"Runner: host.{''.join(reasons)} "
             "The build is not isolated, and the wheel is not promised to be reproducible."

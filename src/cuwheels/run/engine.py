@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuwheels.files import file_digest, json_digest
-from cuwheels.spec.catalog import DATA
+from cuwheels.shipped import DATA
 
 DOCKERFILE = DATA / "docker/Dockerfile"
 QUICK, SLOW = 30, 600

@@ -1,15 +1,19 @@
 """A site: the folders and environment in which a build's commands run."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cuwheels.diagnose.log import first_error
 from cuwheels.diagnose.signatures import recognise
-from cuwheels.errors import BuildFailed
+from cuwheels.errors import BuildFailed, DiskFull
 from cuwheels.files import SOURCE_DATE_EPOCH
+from cuwheels.limits import MIB
 from cuwheels.run.process import run_job
 from cuwheels.run.runner import Job, Mount, Runner
+
+NEARLY_FULL = 128 * MIB
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,10 @@ class Site:
         code, error = self.attempt(*argv, tick=tick, folder=folder)
         if code:
             known = recognise(error)
+            # On a full disk the log may end before the reason, and cicc blames the memory.
+            is_full = shutil.disk_usage(self.host("work")).free < NEARLY_FULL
+            if is_full or (known and known.code == "disk-full"):
+                raise DiskFull(f"{what} failed: {error}")
             advice = f"[{known.code}] {known.message} {known.fix}\n" if known else ""
             raise BuildFailed(f"{what} failed: {error}", f"{advice}The full log is {self.log}")
 

@@ -1,22 +1,21 @@
 """Finding recipes and stacks by name or by path."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
-import platformdirs
 from packaging.utils import canonicalize_name
 
 from cuwheels.errors import BadInput
+from cuwheels.shipped import DATA
 from cuwheels.spec.document import load_toml, suggest
+from cuwheels.spec.folders import current_lock, user_folder
 from cuwheels.spec.recipe import Changes, Recipe
+from cuwheels.spec.saved_text import read_patch, read_text
 from cuwheels.spec.stack import PLATFORM, Stack
 
 DEFAULT_STACK = "torch2.12.0-cu133"
-
-_PACKAGE = Path(__file__).parents[1]
-# An installed package carries the files; a checkout keeps them at its root.
-DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class RecipeFile:
 
     @property
     def source_lock(self) -> Path:
-        return self.path.with_suffix(".lock")
+        return current_lock(self.path.with_suffix(".lock"))
 
     def added_requirements(self, applied: Recipe, stack: Stack) -> list[str]:
         """What the wheel requires on `stack` beyond, or in place of, what upstream declares."""
@@ -74,6 +73,9 @@ class StackFile:
     def lock_folder(self) -> Path:
         return self.path.parent / f"{self.name}.lock" / PLATFORM
 
+    def lock_path(self, name: str) -> Path:
+        return current_lock(self.lock_folder / f"{name}.toml")
+
     def torch_recipe(self) -> RecipeFile | None:
         name = self.stack.torch_recipe
         if name is None:
@@ -104,11 +106,6 @@ class StackFile:
         return TorchSource(wheel=url)
 
 
-def user_folder(kind: str) -> Path:
-    """The user's own "recipes" or "stacks", which add to the shipped ones."""
-    return platformdirs.user_config_path("cuwheels") / kind
-
-
 def recipe_names() -> list[str]:
     return sorted({path.stem for path in _files("recipe")})
 
@@ -123,12 +120,14 @@ def load_recipe(name_or_path: str) -> RecipeFile:
     changes: list[Changes] = [*recipe.override, *recipe.variant.values()]
     builds = [recipe.build, *(each.build for each in changes)]
     patches = {
-        patch: Patch(Path(patch).name, _read_beside(path, "build.patches", patch))
+        patch: Patch(Path(patch).name, _read_beside(path, "build.patches", patch, read_patch))
         for build in builds
         for patch in build.patches
     }
     named = [("check.gpu", recipe.check.gpu), *(("build.before", b.before) for b in builds)]
-    scripts = {script: _read_beside(path, key, script) for key, script in named if script}
+    scripts = {
+        script: _read_beside(path, key, script, read_text) for key, script in named if script
+    }
     follows = tuple(load_toml(_near(path, name), Recipe) for name in recipe.wheel.follows)
     return RecipeFile(path, recipe, patches, scripts, follows)
 
@@ -147,6 +146,7 @@ def _is_path(text: str) -> bool:
 
 
 def _find(kind: str, name_or_path: str) -> Path:
+    name_or_path = name_or_path.strip()
     if _is_path(name_or_path):
         return Path(name_or_path).expanduser().absolute()
     paths = _files(kind)
@@ -164,9 +164,11 @@ def _near(recipe_path: Path, name: str) -> Path:
     return beside if beside.exists() else _find("recipe", name)
 
 
-def _read_beside(recipe_path: Path, key: str, relative: str) -> bytes:
+def _read_beside(
+    recipe_path: Path, key: str, relative: str, read: Callable[[Path], bytes]
+) -> bytes:
     try:
-        return (recipe_path.parent / relative).read_bytes()
+        return read(recipe_path.parent / relative)
     except OSError as error:
         raise BadInput(
             f"{recipe_path}: bad value for '{key}': {relative}: {error.strerror}.",

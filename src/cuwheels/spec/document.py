@@ -1,6 +1,7 @@
 """Loading a TOML file into a model, with errors that name the file, the key and the fix."""
 
 import difflib
+import errno
 import tomllib
 import typing
 from collections.abc import Callable, Iterable
@@ -17,6 +18,8 @@ from pydantic_core import ErrorDetails
 from cuwheels.errors import BadInput
 from cuwheels.files import write_atomically
 from cuwheels.spec.archs import Arch, parse_archs
+from cuwheels.spec.folders import writable_lock
+from cuwheels.spec.saved_text import read_text
 
 
 class Model(BaseModel):
@@ -28,6 +31,7 @@ class Model(BaseModel):
         serialize_by_alias=True,
         use_attribute_docstrings=True,
         str_strip_whitespace=True,
+        coerce_numbers_to_str=True,
     )
 
 
@@ -58,10 +62,11 @@ ArchList = Annotated[tuple[Arch, ...], PlainValidator(_arch_list)]
 
 def load_toml(path: Path, model: type[M]) -> M:
     try:
-        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        # Numbers keep their spelling: Python 3.10 is not 3.1.
+        data = tomllib.loads(read_text(path).decode(), parse_float=str)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}.", "Check the path.") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise BadInput(f"{path}: {error}.", "Save it as valid TOML in UTF-8.") from None
     if isinstance(data.get("format"), int) and data["format"] > 1:
         raise BadInput(f"{path} has format {data['format']}.", "Upgrade cuwheels to read it.")
@@ -70,9 +75,12 @@ def load_toml(path: Path, model: type[M]) -> M:
 
 def save_lock(path: Path, lock: Model, fix: str) -> None:
     body = tomli_w.dumps(lock.model_dump(mode="json", exclude_none=True))
+    path = writable_lock(path)
     try:
         write_atomically(path, f"# Written by `cuwheels lock`.\n{body}".encode())
-    except PermissionError:
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
         raise BadInput(f"Cannot save the lock {path}.", fix) from None
 
 
@@ -111,7 +119,8 @@ def _explain(where: str, model: type[BaseModel], problem: ErrorDetails) -> BadIn
     if problem["type"] == "missing":
         return BadInput(f"{where}: the key '{key}' is missing.", f"Add it. {meaning}".strip())
     reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
-    action = "Put the value in quotes." if problem["type"] == "string_type" else "Correct it."
+    actions = {"string_type": "Put the value in quotes.", "tuple_type": "Put it in [brackets]."}
+    action = actions.get(problem["type"], "Correct it.")
     subject = f"bad value for '{key}': " if key else ""
     return BadInput(f"{where}: {subject}{reason}.", f"{action} {meaning}".strip())
 

@@ -8,6 +8,7 @@ import tomli_w
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
+from cuwheels.binary.wheel import require_own_name
 from cuwheels.errors import BadInput
 from cuwheels.spec.archs import Arch
 from cuwheels.spec.catalog import DEFAULT_STACK, load_stack
@@ -66,6 +67,7 @@ def as_toml(stack: Stack) -> str:
 def wheel_facts(location: str) -> tuple[str, str]:
     """The torch version and the Python that a wheel's name gives."""
     file_name = Path(unquote(urlsplit(location).path) if "://" in location else location).name
+    require_own_name(Path(file_name if "://" in location else location))
     try:
         name, version, _, tags = parse_wheel_filename(file_name)
     except InvalidWheelFilename:

@@ -1,5 +1,6 @@
 """A recipe: how to build one package."""
 
+import re
 from collections.abc import Iterable
 from string import Template
 from typing import Annotated, Literal, Self
@@ -23,7 +24,14 @@ def _requirement(text: str) -> str:
     return text
 
 
+def _safe_in_a_shell(flag: str) -> str:
+    if found := re.search(r"[$`;&|<>\\\"'\n]", flag):
+        raise ValueError(f"nvcc hands its flags to a shell, so they may not hold {found[0]!r}")
+    return flag
+
+
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 StackRequirement = Annotated[str, holding(*OF_STACK), AfterValidator(_requirement)]
 # One word of a local version, which must not read as a target.
 VARIANT_NAME = r"^[a-z]+$"
@@ -36,7 +44,7 @@ class Build(Model):
     """What it needs from conda-forge, such as "libpng". It finds them in `${prefix}`."""
     patches: tuple[str, ...] = ()
     """Patch files, relative to the recipe, applied in order."""
-    env: dict[str, str] = Field(default={})
+    env: dict[Variable, str] = Field(default={})
     """Environment variables. Values may hold placeholders such as `${archs_digits}`."""
     before: str | None = None
     """A Python script, relative to the recipe, that runs in the source folder first."""
@@ -70,7 +78,7 @@ class Cuda(Model):
     """Groups such as "10.0 12.0" that are all assembled from the PTX of the oldest."""
     components: tuple[Component, ...] = ()
     """Further parts of the toolkit: cufft, cufile, cupti, driver, nvjpeg, nvml, profiler."""
-    nvcc_flags: tuple[str, ...] = ()
+    nvcc_flags: tuple[Annotated[str, AfterValidator(_safe_in_a_shell)], ...] = ()
     """Flags added to every nvcc compile."""
     line_info: bool = False
     """Keep upstream's `-lineinfo`, which only profilers use and which swells the wheel."""

@@ -5,6 +5,7 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from cuwheels import limits
 from cuwheels.cache import Cache
 from cuwheels.compile.step_cache import entry_name, unpack_entry
 from cuwheels.errors import BadInput
@@ -49,7 +50,8 @@ def import_results(cache: Cache, path: Path) -> Imported:
             if not HEADER.items() <= tar.pax_headers.items():
                 raise BadInput(f"{path} is not an exported cache of this format.", fix)
             for member in tar:
-                file = tar.extractfile(member) if member.isfile() else None
+                is_entry = member.isfile() and member.size <= limits.CACHE_ENTRY
+                file = tar.extractfile(member) if is_entry else None
                 if file and _store(member.name, file.read(), cache):
                     imported.added += 1
                 else:

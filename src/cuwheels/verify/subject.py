@@ -8,7 +8,7 @@ from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 
 from cuwheels.binary.elf import Binary
-from cuwheels.binary.wheel import open_wheel
+from cuwheels.binary.wheel import open_wheel, require_own_name
 from cuwheels.errors import BadInput
 from cuwheels.plan import Plan
 
@@ -41,6 +41,7 @@ class Subject:
 
 def read_subject(path: Path, plan: Plan | None) -> Subject:
     with open_wheel(path) as wheel:
+        require_own_name(path)
         metadata = wheel.headers("METADATA")
         try:
             requirements = tuple(map(Requirement, metadata.get_all("Requires-Dist", [])))

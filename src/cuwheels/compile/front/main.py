@@ -8,9 +8,10 @@ import socket
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from . import flags
+from . import cubin, flags
 from .config import Config
 from .step import Step, parse_step
 from .watch import run_watched
@@ -111,6 +112,8 @@ def _scheduled(name: str, command: list[str], step: Step | None, config: Config)
         return _replay(reply["files"]["stdout"], reply["files"]["stderr"], 0)
     while True:
         outcome = run_watched(command, server)
+        if name == "ptxas" and outcome.code == 0 and _has_cut_its_cubin_short(command):
+            outcome = replace(outcome, code=1, stderr=cubin.CUT_SHORT)
         files = {}
         if step and outcome.code == 0 and all(path.is_file() for path in step.outputs.values()):
             files = {**step.collect(), "stdout": outcome.stdout, "stderr": outcome.stderr}
@@ -125,6 +128,11 @@ def _scheduled(name: str, command: list[str], step: Step | None, config: Config)
         reply = server.receive()
         if reply["kind"] != "run":
             return _replay(outcome.stdout, outcome.stderr + reply["text"].encode(), outcome.code)
+
+
+def _has_cut_its_cubin_short(command: list[str]) -> bool:
+    output, target = Path(flags.value_of(command, "-o") or ""), flags.value_of(command, "-arch")
+    return str(target).startswith("sm_") and output.is_file() and cubin.is_cut_short(output)
 
 
 def _tell(config: Config, kind: str, **fields: object) -> None:

@@ -1,0 +1,18 @@
+"""The most that is read from a file, each far above what real packages need."""
+
+from cuwheels.errors import BadInput
+
+MIB, GIB = 2**20, 2**30
+TEXT_FILE = 4 * MIB
+METADATA_FILE = 128 * MIB
+CACHE_ENTRY = 4 * GIB
+UNPACKED_SIZE = 32 * GIB
+ENTRIES = 500_000
+
+
+def check_archive(name: object, entries: int, size: int) -> None:
+    if entries > ENTRIES or size > UNPACKED_SIZE:
+        raise BadInput(
+            f"{name} holds more than {ENTRIES:,} entries or {UNPACKED_SIZE // GIB} GiB.",
+            "Check that it is the right file: no real package is this large.",
+        )

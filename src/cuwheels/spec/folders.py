@@ -1,0 +1,24 @@
+"""The user's own files, which add to those that ship."""
+
+from pathlib import Path
+
+import platformdirs
+
+from cuwheels import shipped
+
+
+def user_folder(kind: str) -> Path:
+    return platformdirs.user_config_path("cuwheels") / kind
+
+
+def writable_lock(path: Path) -> Path:
+    """An installed package may be read-only, and an upgrade replaces it."""
+    if shipped.IS_INSTALLED and path.is_relative_to(shipped.DATA):
+        return user_folder("locks") / path.relative_to(shipped.DATA)
+    return path
+
+
+def current_lock(path: Path) -> Path:
+    """The user's own, unless only a shipped one exists."""
+    own = writable_lock(path)
+    return path if path.exists() and not own.exists() else own

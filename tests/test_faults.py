@@ -1,0 +1,145 @@
+"""After any fault there is a clear message and no wheel, and the next run gives the same bytes."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from support import Result, command_line, in_process, private_cache, write_recipe
+
+from cuwheels import machine
+from cuwheels.compile.front.cubin import is_cut_short
+from cuwheels.files import file_digest
+
+
+class Trial:
+    """Builds in a cache of their own, which starts with the host code already compiled."""
+
+    def __init__(self, tiny, wheel, folder):
+        self.tiny, self.wheel, self.out = tiny, wheel, folder / "dist"
+        self.cache = private_cache(folder / "cache")
+        for name in ("ccache", "steps"):
+            shutil.copytree(tiny.cache.folder(name), self.cache.folder(name), dirs_exist_ok=True)
+
+    def start(self, small=None, size="", out=None):
+        """With `small`, that folder is a file system of `size`, which only this build sees."""
+        options = "--stack", self.tiny.stack, "--archs=8.0", "--json", "--out", out or self.out
+        command = command_line("build", self.tiny.recipe, *options)
+        if small:
+            script = f'mount -t tmpfs -o size={size} small {shlex.quote(str(small))} && exec "$@"'
+            command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "-", *command]
+        env = os.environ | {"CUWHEELS_CACHE": str(self.cache.root)}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, env=env, text=True, **pipes)
+
+    def forget_objects(self):
+        shutil.rmtree(self.cache.folder("ccache"))
+
+    def assert_recovers(self):
+        assert not list(self.out.glob("*/*.whl"))
+        assert self.is_right(self.start())
+
+    def is_right(self, process):
+        return Path(ended(process).build["wheel"]).read_bytes() == self.wheel.read_bytes()
+
+
+@pytest.fixture
+def trial(tiny, wheel, tmp_path):
+    folder = tmp_path / "mes projets (été)"
+    folder.mkdir()
+    return Trial(tiny, wheel, folder)
+
+
+def ended(process):
+    stdout, stderr = process.communicate()
+    assert "Traceback" not in stderr, stderr
+    return Result(process.returncode, stdout, stderr)
+
+
+def wait_for(process, stage):
+    assert any(line.endswith(f"] {stage}\n") for line in process.stderr), stage
+
+
+def test_kill_9_at_each_stage(trial):
+    stages = "fetch source", "install toolchain", "install torch", "probe toolchain"
+    for stage in (*stages, "compile", "finish", "verify"):
+        with trial.start() as process:
+            wait_for(process, stage)
+            process.kill()
+    trial.assert_recovers()
+
+
+def test_a_full_disk_at_the_start_in_the_cache_midway_and_at_the_end(trial):
+    def message(process):
+        result = ended(process)
+        assert result.code == 1
+        return result.json["error"]["message"]
+
+    work = trial.cache.folder("work")
+    assert "has 0.0 GiB free" in message(trial.start(work, "1m"))
+
+    process = trial.start(work, "300m")
+    wait_for(process, "compile")
+    with suppress(OSError), Path(f"/proc/{process.pid}/root{work}/filler").open("wb", 0) as filler:
+        while filler.write(bytes(2**20)):
+            pass
+    assert "is full" in message(process)
+
+    trial.out.mkdir(exist_ok=True)
+    assert "is full" in message(trial.start(trial.out, "4k"))
+
+    objects = trial.cache.folder("ccache").rename(trial.out.with_name("objects"))
+    assert "is full" in message(trial.start(trial.cache.folder("steps"), "4k"))
+    shutil.copytree(objects, trial.cache.folder("ccache"), dirs_exist_ok=True)
+    trial.assert_recovers()
+
+
+def test_a_cubin_that_ptxas_cut_short_is_noticed(site):
+    (site.host("work") / "short.cu").write_text("__global__ void k(int *x) { *x = 1; }")
+    site.run("nvcc", "nvcc", "-cubin", "-arch=sm_80", "short.cu")
+    cubin = site.host("work") / "short.cubin"
+    assert not is_cut_short(cubin)
+    for size in reversed(range(cubin.stat().st_size)):
+        os.truncate(cubin, size)
+        assert is_cut_short(cubin)
+
+
+def test_two_builds_share_a_damaged_cache_while_it_is_pruned(trial, monkeypatch):
+    trial.forget_objects()
+    (trial.cache.folder("peaks") / "tiny-ext.json").write_text("[1]")
+    for entry in trial.cache.folder("steps").glob("*/*"):
+        entry.write_bytes(entry.read_bytes()[:-9] + bytes(9))
+    builds = [trial.start(), trial.start()]
+    for build in builds:
+        wait_for(build, "compile")
+    monkeypatch.setenv("CUWHEELS_CACHE", str(trial.cache.root))
+    while not any(trial.cache.folder("work").glob("*/build/raw")) and builds[0].poll() is None:
+        assert "another cuwheels uses it" in in_process("cache", "prune", "--to=0").stderr
+        with suppress(subprocess.TimeoutExpired):
+            builds[0].wait(2)
+    assert [ended(build).build["sha256"] for build in builds] == [file_digest(trial.wheel)] * 2
+
+
+def test_damaged_objects_are_compiled_again(trial):
+    for entry in trial.cache.folder("ccache").glob("*/*/*"):
+        if entry.is_file() and entry.name != "stats" and entry.stat().st_size < 50_000:
+            entry.write_bytes(entry.read_bytes()[:-9] + bytes(9))
+    trial.assert_recovers()
+
+
+def test_too_little_memory_is_refused_at_the_start_and_named_by_plan(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "usable_memory", lambda: 2**31)
+    monkeypatch.setattr(machine, "usable_cores", lambda: 8)
+    recipe = write_recipe(tmp_path, tiny.pin, cost={"step-memory-gib": 6})
+    refused = tiny.build(tmp_path, recipe=recipe)
+    assert (refused.code, "fetch source" in refused.stderr) == (1, False)
+    assert "can take 6 GiB, and 2.0 are free" in refused.stderr
+    assert "Memory limits the speed: at worst 1 of 8" in in_process("plan", recipe).stdout
+
+
+def test_the_host_runner_refuses_a_cache_with_spaces(tiny, trial):
+    result = tiny.build(trial.out, "--runner=host", env={"CUWHEELS_CACHE": str(trial.cache.root)})
+    assert (result.code, "misread its spaces" in result.stderr) == (2, True)
