@@ -110,6 +110,19 @@ def bench(session):
     run_python(session, "scripts/bench.py", *session.posargs)
 
 
+@nox.session(name="bench-scale")
+def bench_scale(session):
+    """Measure cuwheels' own time and memory at ten times the usual sizes."""
+    run_python(session, "scripts/bench_scale.py")
+
+
+@nox.session
+def fuzz(session):
+    """Fuzz the parsers of architectures, fatbins and logs; `-- SECONDS` for each."""
+    for parser in ("archs", "fatbin", "log"):
+        run_python(session, "scripts/fuzz.py", parser, *session.posargs, extra="fuzz")
+
+
 @nox.session(name="check-doctor")
 def check_doctor(session):
     """Compare the doctor's verdicts with what really loads; `-- --time` times it."""

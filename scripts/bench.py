@@ -5,6 +5,7 @@ Both sides get the same locked toolchain, and neither is charged for downloading
 
 import argparse
 import os
+import sys
 import tempfile
 import threading
 import time
@@ -13,18 +14,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-from sampling import SAMPLES, as_upstream, compile_ours, compile_stock, plan_of, sample_site
+from sampling import (
+    SAMPLES,
+    as_upstream,
+    compile_ours,
+    compile_stock,
+    kernels_by_source,
+    plan_of,
+    same_kernels,
+    sample_site,
+)
 
 from cuwheels.cache import Cache
 from cuwheels.cli.display import Display
 from cuwheels.cli.output import show_table
 from cuwheels.compile.tally import DEVICE_TOOLS
 from cuwheels.errors import BuildFailed
+from cuwheels.limits import GIB
 from cuwheels.machine import usable_cores
 
 HOST_FILE = {"flash-attn": "flash_api.cpp", "causal-conv1d": "causal_conv1d.cpp"}
 OTHER_TORCH = "torch2.14.1-cu133"
-GIB = 2**30
 
 
 @dataclass
@@ -34,6 +44,7 @@ class Cost:
     memory: int = 0
     size: int = 0
     runs: tuple = ()
+    kernels: dict | None = None
 
 
 @contextmanager
@@ -74,16 +85,21 @@ class Bench:
 
     def ours(self, cache, archs=None, **where):
         plan = plan_of(self.recipe, archs, **where)
-        with sample_site(plan, self.sources, cache, self.display) as site, measured() as cost:
-            (wheel,), tally = compile_ours(plan, site, cache, self.display)
+        with sample_site(plan, self.sources, cache, self.display) as site:
+            with measured() as cost:
+                (wheel,), tally = compile_ours(plan, site, cache, self.display)
             cost.size, cost.runs = wheel.stat().st_size, tuple(tally.runs)
+            cost.kernels = kernels_by_source(site)
         return cost
 
     def stock(self, cache, archs=None, same_targets=True, ccache=False, **where):
         plan = as_upstream(plan_of(self.recipe, archs, **where), same_targets)
-        with sample_site(plan, self.sources, cache, self.display) as site, measured() as cost:
+        with sample_site(plan, self.sources, cache, self.display) as site:
             self.display.stage("stock build")
-            cost.size = compile_stock(under_ccache(site, cache) if ccache else site).stat().st_size
+            with measured() as cost:
+                wheel = compile_stock(under_ccache(site, cache) if ccache else site)
+            cost.size = wheel.stat().st_size
+            cost.kernels = kernels_by_source(site) if same_targets else None
         return cost
 
 
@@ -128,11 +144,15 @@ def report(title, costs):
     print(f"\n{title}")
     show_table(rows)
     if busy := busy_while_steps_wait(ours.runs):
-        print(f"  Cores busy while steps waited: {busy:.1%}", flush=True)
+        print(f"  Cores busy while steps waited: {busy:.1%}")
+    stock = next(cost for name, cost in costs.items() if "stock" in name and cost.kernels)
+    for source in (source for source, kernels in stock.kernels.items() if kernels):
+        same_kernels(source, stock.kernels[source], ours.kernels[source])
+    sys.stdout.flush()
 
 
-def side_by_side(recipe, display, peers):
-    bench = Bench(recipe, [HOST_FILE[recipe], *SAMPLES[recipe]], display)
+def side_by_side(recipe, display, peers, files=None):
+    bench = Bench(recipe, [HOST_FILE[recipe], *SAMPLES[recipe][:files]], display)
     with empty_cache() as cache:
         costs = {"cuwheels": bench.ours(cache)}
         costs["cuwheels, then Python 3.13"] = bench.ours(cache, python="3.13")
@@ -152,7 +172,8 @@ def ccache(display):
         "stock under ccache": {"ccache": True},
         "stock under ccache, then Python 3.13": {"ccache": True, "python": "3.13"},
     }
-    report("causal-conv1d, the same targets", side_by_side("causal-conv1d", display, peers))
+    costs = side_by_side("causal-conv1d", display, peers, files=1)
+    report("causal-conv1d, the same targets, a SAMPLE of 1 of its 3 kernel files", costs)
 
 
 def flash_attn(display):

@@ -13,11 +13,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import uv
+from upstream_wheels import download
 
 from cuwheels.cache import Cache
 from cuwheels.cli.display import Display
 from cuwheels.cli.output import show_table
-from cuwheels.inputs.download import download_file, project_files
 from cuwheels.inputs.locking import Locker
 from cuwheels.inputs.network import share_settings
 from cuwheels.inputs.toolchain import Installer
@@ -42,20 +42,6 @@ PAIRS = [
 ]
 HEALTHY = ["torchvision 0.27.0", "torchaudio 2.11.0", "torchao 0.17.0", "bitsandbytes 0.49.2"]
 LOAD = "import ctypes, sys, torch; ctypes.CDLL(sys.argv[1])"
-
-
-def download(text, cache):
-    name, version = text.split()
-    tags = ("-cp312-cp312-many", "-abi3-many", "-none-many")
-    file = next(
-        file
-        for file in project_files(name, "wheel")
-        if file.version == version and file.filename.endswith("x86_64.whl")
-        if any(tag in file.filename for tag in tags)
-    )
-    if not (path := cache.folder("upstream") / file.filename).exists():
-        download_file(file, path)
-    return path
 
 
 def uv_run(*arguments):

@@ -7,12 +7,12 @@ about the build commands: `nox -s check-switches` is for those.
 import sys
 from dataclasses import dataclass, replace
 
+from upstream_wheels import download
+
 from cuwheels.cache import Cache
 from cuwheels.cli.display import Display
 from cuwheels.cli.output import show_findings, show_table
 from cuwheels.diagnose.findings import Finding, errors_in
-from cuwheels.files import atomic_path
-from cuwheels.inputs.download import download_file, project_files
 from cuwheels.inputs.git import git
 from cuwheels.inputs.locking import Locker
 from cuwheels.inputs.network import share_settings
@@ -60,22 +60,6 @@ UPSTREAM = {
 ANOTHER_MINOR = 'import torch\ntorch.version.cuda = "13.3"\n'
 
 
-def download(upstream, cache):
-    name, version = upstream.wheel.split()
-    file = next(
-        file
-        for file in project_files(name, "wheel")
-        if file.version == version
-        and file.filename.endswith("x86_64.whl")
-        and any(tag in file.filename for tag in ("-cp312-cp312-many", "-abi3-many", "-none-many"))
-    )
-    path = cache.folder("upstream") / file.filename
-    if not path.exists():
-        with atomic_path(path) as partial:
-            download_file(file, partial)
-    return path
-
-
 def plan_as_upstream_built(recipe_file, upstream):
     stack_file = load_stack(upstream.stack)
     changes = {"cuda": "13.0", "torch_recipe": "torch" if recipe_file.recipe.is_torch else None}
@@ -90,7 +74,7 @@ def check(name, cache, display):
     """Return the findings of the contents, the smoke test and the patches."""
     upstream, recipe_file = UPSTREAM[name], load_recipe(name)
     plan = plan_as_upstream_built(recipe_file, upstream)
-    subject = read_subject(download(upstream, cache), plan)
+    subject = read_subject(download(upstream.wheel, cache), plan)
     ours = [b for b in subject.binaries if not any(part in b.path for part in upstream.not_ours)]
     results = {"contents": list(check_targets(replace(subject, binaries=tuple(ours))))}
 

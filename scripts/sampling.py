@@ -3,7 +3,10 @@
 import re
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
+from cuwheels.binary.compare import kernel_digests
+from cuwheels.binary.symbols import demangle
 from cuwheels.cli.options import make_limits
 from cuwheels.inputs.locking import Locker
 from cuwheels.inputs.network import share_settings
@@ -54,8 +57,34 @@ def compile_ours(plan, site, cache, display):
     return compile_wheels(plan, site, make_limits(), cache, True, display)
 
 
-def compile_stock(site, env=None):
+def compile_stock(site):
     """Plain `python -m build`: outside the compile layer, the stand-ins just run their tools."""
-    site = site.with_env({"MAX_JOBS": str(usable_cores())} | (env or {}))
+    # flash-attn's own four threads a job would take 15 GiB for each core.
+    site = site.with_env({"MAX_JOBS": str(usable_cores()), "NVCC_THREADS": "2"})
     site.run("The stock build", site.python, "-m", "build", "-wnx", "src")
     return next(site.host("work").glob("src/dist/*.whl"))
+
+
+def kernels_by_source(site):
+    found = {}
+    for path in site.host("work").glob("src/build/temp*/**/*.o"):
+        with path.open("rb") as file:
+            found[Path(path.name).with_suffix(".cu").name] = kernel_digests(file)
+    return found
+
+
+def same_kernels(source, stock, ours):
+    """Print the comparison of one file, and say whether it passed."""
+    differing = sorted({key for key, _ in stock.items() ^ ours.items()})
+    print(f"{source}: {len(stock.items() & ours.items())} of our {len(ours)} kernels are identical")
+    for key in differing:
+        how = (
+            "differs"
+            if key in stock and key in ours
+            else "only stock"
+            if key in stock
+            else "only ours"
+        )
+        print(f"  {how}: {demangle(key[1])} for {key[0]}")
+    # torch's headers bring in CUB, and with it an empty kernel that is never launched.
+    return bool(ours) and all(key not in ours and "EmptyKernel" in key[1] for key in differing)

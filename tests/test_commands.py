@@ -79,7 +79,7 @@ def test_on_another_system_only_the_readers_work(tmp_path):
         ("install --index folder", "No package was named"),
         ("index nowhere --out site", "is not a folder"),
         ("index folder --out site", "holds no wheel"),
-        ("publish folder --to ftp://x", "ftp://x"),
+        ("publish folder --to ftp://x", "hf://OWNER/NAME"),
         ("matrix --torch new", "is not a version"),
         ("lock --torch two --cuda 13.3", "two"),
         ("cache prune --to much", "is not a size"),

@@ -33,7 +33,10 @@ class Target(Protocol):
 
 
 def open_target(location: str) -> Target:
-    service, _, repository = location.partition("://")
+    service, is_url, repository = location.partition("://")
+    if is_url and service not in ("hf", "github", "s3", "file"):
+        kinds = "a folder, s3://BUCKET/PREFIX, hf://OWNER/NAME or github://OWNER/NAME"
+        raise BadInput(f"Nothing can be published to {service}://.", f"Give {kinds}.")
     if service not in ("hf", "github"):
         return SiteTarget(location, open_store(location))
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):
