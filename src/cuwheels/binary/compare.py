@@ -7,6 +7,7 @@ from typing import IO
 from cuwheels.binary import elf, fatbin
 from cuwheels.binary.symbols import demangle
 from cuwheels.binary.wheel import Wheel
+from cuwheels.diagnose.findings import first_few
 
 _MOST_NAMED = 5
 
@@ -42,11 +43,13 @@ def _where(one: IO[bytes], other: IO[bytes]) -> str:
         return "the contents differ"
     left, right = _section_digests(one), _section_digests(other)
     sections = sorted({name for name, _ in left.items() ^ right.items()})
-    text = f"sections {_some(sections)} differ" if sections else "the ELF headers differ"
+    named = first_few(sections, _MOST_NAMED)
+    text = f"sections {named} differ" if named else "the ELF headers differ"
     if ".nv_fatbin" in sections:
         changed = kernel_digests(one).items() ^ kernel_digests(other).items()
         kernels = sorted({f"{demangle(kernel)} for {target}" for (target, kernel), _ in changed})
-        text += f"; kernels {_some(kernels)}" if kernels else "; no kernel's machine code does"
+        named = first_few(kernels, _MOST_NAMED)
+        text += f"; kernels {named}" if named else "; no kernel's machine code does"
     return text
 
 
@@ -62,8 +65,3 @@ def _digest(file: IO[bytes]) -> bytes:
     while block := file.read(2**20):
         digest.update(block)
     return digest.digest()
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

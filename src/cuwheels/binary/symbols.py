@@ -4,6 +4,8 @@ import ctypes
 from functools import cache
 from typing import Any
 
+from cuwheels.diagnose.findings import first_few
+
 TORCH_SYMBOL = r"_Z\D*(3c10|2at|5torch|6caffe2)|aoti_torch_|torch_|THP"
 
 
@@ -18,6 +20,10 @@ def demangle(symbol: str) -> str:
         return ctypes.string_at(text).decode(errors="replace")
     finally:
         ctypes.CDLL(None).free(ctypes.c_void_p(text))
+
+
+def undefined_symbols(symbols: list[str]) -> str:
+    return f"undefined symbol {first_few([demangle(symbols[0]), *symbols[1:]], 1)}"
 
 
 @cache

@@ -15,7 +15,6 @@ from cuwheels.cli.time_limit import stopping_within
 from cuwheels.compile.shares import Shard
 from cuwheels.errors import BadInput
 from cuwheels.inputs.environment import active_python
-from cuwheels.inputs.network import share_settings
 from cuwheels.plan import Plan
 
 
@@ -53,7 +52,6 @@ def build(
             raise BadInput("--install needs an environment.", "Activate one, or pass --env PYTHON.")
         what = replace(what, env=str(active))
     with stopping_within(how.time_limit):
-        share_settings()
         cache, environment = Cache.default(how.offline), what.environment()
         chosen = how.for_pipeline(is_pinned_source=not (what.ref or what.source))
         builder = Builder(replace(chosen, pinned_only=pinned_only), cache, environment, install)

@@ -7,6 +7,7 @@ from cuwheels.cache import Cache
 from cuwheels.cli import options
 from cuwheels.cli.output import show, show_json, show_table
 from cuwheels.errors import CuwheelsError
+from cuwheels.limits import GIB
 from cuwheels.upkeep import pruning, transfer
 
 cache = App(
@@ -28,7 +29,7 @@ def show_usage(*, json: options.JsonOption = False) -> None:
         return
     show(str(own.root))
     rows = [*sizes.items(), ("in all", sum(sizes.values()))]
-    show_table([(kind, f"{size / 2**30:6.2f} GiB") for kind, size in rows])
+    show_table([(kind, f"{size / GIB:6.2f} GiB") for kind, size in rows])
 
 
 @cache.command

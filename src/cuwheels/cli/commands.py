@@ -19,7 +19,8 @@ NEED_THE_TOOLCHAIN = (
     *("verify", "reproduce", "publish", "release"),
 )
 USE_THE_CACHE = (*NEED_THE_TOOLCHAIN, "outdated", "install")
-NEED_LINUX = (*USE_THE_CACHE, "plan", "cache", "doctor")
+USE_THE_NETWORK = (*USE_THE_CACHE, "plan")
+NEED_LINUX = (*USE_THE_NETWORK, "cache", "doctor")
 COMMANDS = (*NEED_LINUX, "index", "inspect", "matrix", "explain")
 
 app = App(
@@ -39,6 +40,10 @@ def run(arguments: list[str]) -> NoReturn:
             signal.signal(number, _interrupt)
     try:
         _check_system(command)
+        if command in USE_THE_NETWORK:
+            from cuwheels.inputs.network import share_settings
+
+            share_settings()
         with _holding_the_cache(command):
             sys.exit(app(arguments, exit_on_error=False, print_error=False) or 0)
     except CycloptsError as error:

@@ -9,6 +9,7 @@ from rich.status import Status
 from rich.text import Text
 
 from cuwheels.events import Progress
+from cuwheels.limits import GIB
 
 SECONDS_BETWEEN_PLAIN_LINES = 30
 
@@ -56,7 +57,7 @@ def describe(progress: Progress) -> str:
     parts = [
         f"{progress.done} of {progress.total or '?'} steps ({progress.cached} cached)",
         f"{progress.running} running",
-        f"{progress.memory_used / 2**30:.1f} of {progress.memory_limit / 2**30:.1f} GiB",
+        f"{progress.memory_used / GIB:.1f} of {progress.memory_limit / GIB:.1f} GiB",
     ]
     if progress.seconds_left:
         parts.append(f"about {duration(progress.seconds_left)} left")

@@ -2,7 +2,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from cuwheels.cli import options
-from cuwheels.cli.output import show, show_findings, show_json, show_table
+from cuwheels.cli.output import show, show_json, show_table, show_verdict
 from cuwheels.diagnose.findings import Finding, errors_in
 from cuwheels.doctor.examining import Examination, examine_environment, examine_wheels
 from cuwheels.doctor.gpus import read_hardware
@@ -46,9 +46,7 @@ def doctor(
         rows = [tuple(package.values()) for package in packages]
         show_table([("Package", "Version", "Loads", "Runs on the GPUs"), *rows], indent="")
         show()
-    show_findings(found.findings)
-    unknown = sum(finding.severity == "unknown" for finding in found.findings)
-    show(f"Errors: {len(errors)}. Not checked: {unknown}.")
+    show_verdict(found.findings)
     return int(bool(errors))
 
 

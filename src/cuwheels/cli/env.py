@@ -6,7 +6,6 @@ from cuwheels.cli.display import Display
 from cuwheels.cli.output import show
 from cuwheels.inputs.cuda_home import install_cuda
 from cuwheels.inputs.locking import Locker
-from cuwheels.inputs.network import share_settings
 from cuwheels.inputs.toolchain import Installer
 from cuwheels.machine import gpu_capabilities
 from cuwheels.run.host import HostRunner
@@ -27,7 +26,6 @@ def env(
     """
     stack_file, cache = load_stack(stack), Cache.default(offline)
     gpus = parse_archs(archs, gpu_capabilities) if archs else stack_file.stack.gpus
-    share_settings()
     with Display() as display:
         toolchain = Locker(stack_file, cache, display).toolchain()
         display.stage("install toolchain")

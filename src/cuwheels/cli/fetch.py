@@ -3,7 +3,6 @@ from cuwheels.cli import options
 from cuwheels.cli.display import Display
 from cuwheels.cli.output import show
 from cuwheels.cli.planning import DEFAULTS, What
-from cuwheels.inputs.network import share_settings
 from cuwheels.pipeline import fetch as pipeline
 
 
@@ -12,7 +11,6 @@ def fetch(*recipes: str, what: What = DEFAULTS, runner: options.RunnerOption = "
 
     Example: `cuwheels fetch flash-attn --python 3.13`
     """
-    share_settings()
     cache = Cache.default()
     plans = what.plans(recipes, what.environment(), cache)
     with Display() as display:

@@ -18,7 +18,6 @@ from cuwheels.doctor.running import probing
 from cuwheels.doctor.setting import Setting
 from cuwheels.errors import BadInput
 from cuwheels.inputs.environment import read_environment, usual_python
-from cuwheels.inputs.network import share_settings
 from cuwheels.pipeline.for_environment import install_in, torch_of
 from cuwheels.spec.catalog import load_recipe, recipe_names
 
@@ -40,7 +39,6 @@ def install(
     if not names:
         raise BadInput("No package was named.", "Name one, as in `cuwheels install flash-attn`.")
     wanted = [requirement for name in names for requirement in _requirements(name)]
-    share_settings()
     hardware, environment = read_hardware(gpu, driver), read_environment(env or usual_python())
     torch_of(environment)
     cache, wheels, findings = Cache.default(), [], list(check_hardware(hardware))

@@ -9,7 +9,6 @@ from cuwheels.cli.display import Display
 from cuwheels.cli.output import show
 from cuwheels.errors import BadInput, NoPin, Unresolvable
 from cuwheels.inputs.locking import Locker
-from cuwheels.inputs.network import share_settings
 from cuwheels.inputs.source_locking import with_fixed_sources
 from cuwheels.machine import gpu_capabilities
 from cuwheels.pipeline.build_all import recipes_of
@@ -68,7 +67,6 @@ def lock(
     pythons = pythons or stack_file.stack.pythons
     check_stack(stack_file.stack, pythons, known_toolkit(stack_file.stack.cuda))
     named = [load_recipe(name) for name in recipes]
-    share_settings()
     with Display() as display:
         locker = Locker(stack_file, Cache.default(), display, refresh_stale=True)
         for version in pythons:

@@ -10,7 +10,6 @@ from cuwheels.cli.output import show
 from cuwheels.errors import BadInput
 from cuwheels.files import write_atomically
 from cuwheels.inputs.locking import Locker
-from cuwheels.inputs.network import share_settings
 from cuwheels.pipeline.new_recipe import draft_recipe
 from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack, recipe_names
 from cuwheels.spec.folders import user_folder
@@ -34,7 +33,6 @@ def new(
     Example: `cuwheels new mamba-ssm --out recipes`
     """
     stack_file, cache = load_stack(stack), Cache.default()
-    share_settings()
     with Display() as display:
         display.stage(f"read {source}")
         name, text = draft_recipe(source, ref, cache)

@@ -9,7 +9,6 @@ from cuwheels.cli.display import Display
 from cuwheels.cli.output import show, show_json, show_table
 from cuwheels.errors import BadInput
 from cuwheels.inputs.locking import Locker
-from cuwheels.inputs.network import share_settings
 from cuwheels.inputs.source_locking import with_fixed_sources
 from cuwheels.pipeline.updates import Update, move_pin, recipe_update, stack_updates
 from cuwheels.plan import make_plan
@@ -30,7 +29,6 @@ def outdated(
     """
     if update and not recipes:
         raise BadInput("--update moves pins.", "Name the recipes to move.")
-    share_settings()
     cache, stack_file = Cache.default(), load_stack(stack)
     named = [load_recipe(name) for name in recipes or recipe_names()]
     named = [each for each in named if recipes or not each.recipe.is_torch]

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
@@ -27,6 +28,12 @@ def show_table(rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
 def show_findings(findings: Iterable[Finding]) -> None:
     for finding in findings:
         show(f"{finding.severity} [{finding.code}] {finding.message}\n  {finding.fix}")
+
+
+def show_verdict(findings: Sequence[Finding]) -> None:
+    show_findings(findings)
+    count = Counter(finding.severity for finding in findings)
+    show(f"Errors: {count['error']}. Not checked: {count['unknown']}.")
 
 
 def show_error(error: CuwheelsError) -> None:

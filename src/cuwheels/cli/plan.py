@@ -9,7 +9,6 @@ from cuwheels.cli.display import duration
 from cuwheels.cli.output import show, show_json, show_table
 from cuwheels.cli.planning import DEFAULTS, What
 from cuwheels.errors import BadInput
-from cuwheels.inputs.network import share_settings
 from cuwheels.inputs.source_locking import unpinned_sources
 from cuwheels.limits import GIB
 from cuwheels.machine import Limits
@@ -44,7 +43,6 @@ def plan(
     """
     if every_recipe and (recipes or what.env):
         raise BadInput("--all plans every recipe of a stack.", "Name no recipe, and no --env.")
-    share_settings()
     cache, limits = Cache.default(), options.make_limits()
     plans = (
         what.every_plan(cache) if every_recipe else what.plans(recipes, what.environment(), cache)

@@ -7,7 +7,6 @@ from cuwheels.cache import Cache
 from cuwheels.cli import destination, options
 from cuwheels.cli.destination import AS_THEY_ARE, Pages, known_files, show_published
 from cuwheels.cli.display import Display
-from cuwheels.inputs.network import share_settings
 from cuwheels.pipeline import publishing
 from cuwheels.release.local import wheels_in
 
@@ -31,7 +30,6 @@ def publish(
 
     Example: `cuwheels publish dist --to hf://me/wheels --site site --url https://me.example.org`
     """
-    share_settings()
     wheels, known = wheels_in(folder), known_files(recipe, stack)
     where, checks = (
         pages.destination(to, site, dry_run),

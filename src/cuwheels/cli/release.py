@@ -9,7 +9,6 @@ from cuwheels.cli.planning import DEFAULTS, What
 from cuwheels.cli.running import AS_USUAL, How
 from cuwheels.cli.time_limit import stopping_within
 from cuwheels.errors import BadInput
-from cuwheels.inputs.network import share_settings
 from cuwheels.inputs.source_locking import refuse_unpinned
 from cuwheels.pipeline.candidates import Known
 from cuwheels.pipeline.publishing import Checks, publish
@@ -43,7 +42,6 @@ def release(
             "A release serves its stack's GPUs.", "Drop --archs, or add --allow-partial."
         )
     with stopping_within(how.time_limit):
-        share_settings()
         cache, where = Cache.default(how.offline), pages.destination(to, site, dry_run)
         what = replace(what, reads_environment=False)
         plans = what.plans(recipes, None, cache) if recipes else what.every_plan(cache)

@@ -4,7 +4,6 @@ from cuwheels.cache import Cache
 from cuwheels.cli import options
 from cuwheels.cli.display import Display
 from cuwheels.cli.output import show, show_json
-from cuwheels.inputs.network import share_settings
 from cuwheels.pipeline import reproduce as pipeline
 from cuwheels.spec.catalog import load_recipe
 
@@ -26,7 +25,6 @@ def reproduce(
     Example: `cuwheels reproduce dist/torch2.12.0-cu133/xformers-*.whl`
     """
     recipes, limits = [load_recipe(name) for name in recipe], options.make_limits(jobs, memory)
-    share_settings()
     with Display() as display:
         differences = pipeline.reproduce(
             wheel, stack, recipes, ref, runner, limits, Cache.default(), display

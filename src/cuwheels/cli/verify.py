@@ -4,10 +4,9 @@ from pathlib import Path
 from cuwheels.cache import Cache
 from cuwheels.cli import options
 from cuwheels.cli.display import Display
-from cuwheels.cli.output import show, show_findings, show_json
+from cuwheels.cli.output import show_json, show_verdict
 from cuwheels.diagnose.findings import errors_in
 from cuwheels.errors import BadInput
-from cuwheels.inputs.network import share_settings
 from cuwheels.pipeline import verifying
 from cuwheels.spec.catalog import load_recipe
 
@@ -28,7 +27,6 @@ def verify(
     if not wheels:
         raise BadInput("No wheel was named.", "Give the path of one or more wheels.")
     recipes = [load_recipe(name) for name in recipe]
-    share_settings()
     with Display() as display:
         findings = verifying.verify(
             wheels, stack, python, recipes, runner, Cache.default(offline), display
@@ -37,7 +35,5 @@ def verify(
     if json:
         show_json({"ok": not errors, "findings": [asdict(finding) for finding in findings]})
     else:
-        show_findings(findings)
-        unknown = sum(finding.severity == "unknown" for finding in findings)
-        show(f"Errors: {len(errors)}. Not checked: {unknown}.")
+        show_verdict(findings)
     return 1 if errors else 0

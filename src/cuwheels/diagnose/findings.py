@@ -24,3 +24,8 @@ def fail_on_errors(findings: Iterable[Finding], outcome: str) -> None:
     if errors := errors_in(findings):
         listed = "\n".join(f"[{error.code}] {error.message}" for error in errors)
         raise CheckFailed(listed, f"{errors[0].fix}\n{outcome}")
+
+
+def first_few(names: list[str], count: int = 3) -> str:
+    more = len(names) - count
+    return ", ".join(names[:count]) + (f" and {more} more" if more > 0 else "")

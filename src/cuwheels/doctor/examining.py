@@ -3,10 +3,8 @@
 import os
 import re
 import shutil
-import subprocess
 import tomllib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,7 +18,7 @@ from cuwheels.doctor.fitting import check_fit, unmet_requirements
 from cuwheels.doctor.loader import Loader
 from cuwheels.doctor.loading import check_loading
 from cuwheels.doctor.packages import Package, installed, installed_extensions
-from cuwheels.doctor.running import Outcome, Probe, probing
+from cuwheels.doctor.running import Outcome, Probe, output_of, probing
 from cuwheels.doctor.setting import Hardware, Setting
 from cuwheels.inputs.environment import Environment
 from cuwheels.verify.subject import Subject
@@ -178,16 +176,7 @@ def _conflicts(package: Package, setting: Setting) -> Iterator[Finding]:
 
 
 def _nvcc() -> str | None:
-    nvcc = shutil.which(f"{os.environ.get('CUDA_HOME', '/nowhere')}/bin/nvcc") or shutil.which(
-        "nvcc"
-    )
-    with suppress(OSError, subprocess.TimeoutExpired):
-        printed = (
-            nvcc
-            and subprocess.run(
-                [nvcc, "--version"], capture_output=True, text=True, timeout=20
-            ).stdout
-        )
-        if version := re.search(r", V([\d.]+)", printed or ""):
-            return f"{version[1]}, {nvcc}"
-    return None
+    home = os.environ.get("CUDA_HOME")
+    nvcc = (home and shutil.which(f"{home}/bin/nvcc")) or shutil.which("nvcc")
+    version = nvcc and re.search(r", V([\d.]+)", output_of(nvcc, "--version"))
+    return f"{version[1]}, {nvcc}" if version else None

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from packaging.requirements import Requirement
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from cuwheels.binary.wheel import open_wheel
 from cuwheels.diagnose.findings import Finding
 from cuwheels.doctor.setting import Setting
 from cuwheels.inputs.environment import Environment
+from cuwheels.inputs.releases import as_version
 from cuwheels.verify.archive import disagreements
-from cuwheels.verify.requirements import comes_with_torch
+from cuwheels.verify.requirements import active, comes_with_torch
 from cuwheels.verify.subject import Subject
 from cuwheels.verify.tags import suits_python
 
@@ -59,16 +60,10 @@ def unmet_requirements(
     requirements: Iterable[Requirement], versions: dict[str, str], environment: Environment
 ) -> Iterator[tuple[Requirement, str | None]]:
     """Each with the version that there is, if any."""
-    python = environment.python.removesuffix("t")
-    markers = {"python_version": python, "python_full_version": f"{python}.0", "extra": ""}
-    for requirement in requirements:
+    for requirement in active(requirements, environment.python.removesuffix("t")):
         has = versions.get(canonicalize_name(requirement.name))
-        if not requirement.marker or requirement.marker.evaluate(markers):
-            try:
-                if has is None or not requirement.specifier.contains(has, prereleases=True):
-                    yield requirement, has
-            except InvalidVersion:
-                yield requirement, has
+        if not (has and as_version(has) and requirement.specifier.contains(has, prereleases=True)):
+            yield requirement, has
 
 
 def _glibc_of(tag: Tag) -> Version:

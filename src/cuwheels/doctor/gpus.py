@@ -1,22 +1,19 @@
 """Whether device code will run on the GPUs, with the driver."""
 
 import re
-import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from cuwheels import machine
 from cuwheels.binary.coverage import service
 from cuwheels.binary.elf import Binary
-from cuwheels.diagnose.findings import Finding
+from cuwheels.diagnose.findings import Finding, first_few
 from cuwheels.doctor.packages import Package
+from cuwheels.doctor.running import output_of
 from cuwheels.doctor.setting import Hardware, Setting
 from cuwheels.errors import BadInput
 from cuwheels.spec.archs import Arch, parse_archs
 from cuwheels.spec.facts import driver_for_toolkit, minimum_driver
-
-MOST_NAMED = 3
 
 
 def read_hardware(gpu: str | None, driver: str | None) -> Hardware:
@@ -53,7 +50,7 @@ def check_torch(setting: Setting) -> Iterator[Finding]:
     yield from _check_driver(f"torch {torch.version}", torch.cuda, hardware, fix)
     targets = parse_archs(" ".join(torch.archs)) if torch.archs else ()
     for gpu in hardware.gpus if targets else ():
-        if not any(t.cubin_runs_on(gpu) or (t.ptx and t.ptx_runs_on(gpu)) for t in targets):
+        if not any(target.serves(gpu) for target in targets):
             yield Finding(
                 "no-kernel-image",
                 f"torch {torch.version} has no code for {gpu}.",
@@ -65,12 +62,7 @@ def check_triton(setting: Setting) -> Iterator[Finding]:
     """It compiles with the ptxas that it carries."""
     folders = (Path(folder, "triton/backends/nvidia/bin") for folder in setting.environment.path)
     tools = next((found for folder in folders if (found := list(folder.glob("ptxas*")))), [])
-    known = ""
-    for tool in tools if setting.hardware.gpus else ():
-        with suppress(OSError, subprocess.TimeoutExpired):
-            known += subprocess.run(
-                [tool, "--help"], capture_output=True, text=True, timeout=20
-            ).stdout
+    known = "".join(output_of(tool, "--help") for tool in tools if setting.hardware.gpus)
     for gpu in setting.hardware.gpus if known else ():
         if f"'{gpu.sm}'" not in known:
             fix = "Take a torch with a newer triton, or set TRITON_PTXAS_PATH to a newer ptxas."
@@ -98,7 +90,7 @@ def _check_gpu(
             {t for binary in binaries if binary.path in lacking for t in binary.cubins}
         )
         has = f" It has {' '.join(t.sm for t in targets)}." if targets else ""
-        message = f"{name}: no code for {gpu} in {_some(lacking)}.{has}"
+        message = f"{name}: no code for {gpu} in {first_few(lacking)}.{has}"
         yield Finding(
             "no-kernel-image", message, fix, "error" if len(lacking) == len(services) else "warning"
         )
@@ -107,7 +99,9 @@ def _check_gpu(
     ]:
         needed = by_ptx[doubtful[0]]
         driver = f"driver {needed}" if needed else "a driver newer than any known here"
-        message = f"{name}: {gpu} is served only by PTX in {_some(doubtful)}, which needs {driver}."
+        message = (
+            f"{name}: {gpu} is served only by PTX in {first_few(doubtful)}, which needs {driver}."
+        )
         yield Finding("ptx-too-new", message, fix, "error" if branch and needed else "unknown")
 
 
@@ -119,8 +113,3 @@ def _check_driver(name: str, cuda: str, hardware: Hardware, fix: str) -> Iterato
 
 def _branch(driver: str | None) -> int | None:
     return int(driver.partition(".")[0]) if driver else None
-
-
-def _some(paths: list[str]) -> str:
-    more = len(paths) - MOST_NAMED
-    return ", ".join(paths[:MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

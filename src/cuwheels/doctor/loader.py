@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 from cuwheels.binary.elf import Binary, read_file
 from cuwheels.binary.fatbin import Malformed
 from cuwheels.doctor.packages import Package
+from cuwheels.doctor.running import output_of
 from cuwheels.verify.linking import SYSTEM_FOLDERS, TORCH_GLOBALS
 
 
@@ -88,7 +88,7 @@ class Loader:
     def _system(self) -> dict[str, list[Path]]:
         paths: dict[str, list[Path]] = {}
         if ldconfig := shutil.which("ldconfig", path=f"/sbin:/usr/sbin:{os.defpath}"):
-            listed = subprocess.run([ldconfig, "-p"], capture_output=True, text=True).stdout
+            listed = output_of(ldconfig, "-p")
             for name, path in re.findall(r"^\s+(\S+) .* => (.+)$", listed, re.MULTILINE):
                 paths.setdefault(name, []).append(Path(path))
         return paths

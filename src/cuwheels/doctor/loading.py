@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuwheels.binary.elf import Binary
-from cuwheels.binary.symbols import demangle
+from cuwheels.binary.symbols import undefined_symbols
 from cuwheels.diagnose.findings import Finding, errors_in
 from cuwheels.doctor.loader import Library, Loader
 from cuwheels.doctor.packages import CUDA_LIBRARY, TORCH_LIBRARY, Package, concerns_us
 from cuwheels.doctor.setting import Setting
 from cuwheels.verify.linking import DRIVER_SYMBOLS, by_code
+from cuwheels.verify.tags import system_code
 
 
 def check_loading(
@@ -54,8 +55,7 @@ def _problems(
     for name, versions in binary.version_needs.items():
         library = scope.get(name)
         if library and (lacking := sorted(v for v in versions if not library.defines(v))):
-            code = "libstdcxx" if name.startswith(("libstdc++", "libgcc_s")) else "glibc"
-            code = "cuda-runtime" if CUDA_LIBRARY.match(name) else code
+            code = "cuda-runtime" if CUDA_LIBRARY.match(name) else system_code(name)
             yield Finding(
                 code, f"{where} needs {', '.join(lacking)}, which {library.path} lacks.", fix
             )
@@ -69,8 +69,7 @@ def _problems(
         and not any(pattern.match(symbol) for pattern in drivers)
     ]
     for code, symbols in by_code(binary, undefined).items():
-        more = f" and {len(symbols) - 1} more" if len(symbols) > 1 else ""
-        message = f"{where}: undefined symbol {demangle(symbols[0])}{more}"
+        message = f"{where}: {undefined_symbols(symbols)}"
         if code == "unresolved" or _any_exports(package, symbols[0]):
             yield Finding(code, f"{message}, unless the package loads it first.", fix, "unknown")
         else:

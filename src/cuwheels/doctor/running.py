@@ -1,4 +1,4 @@
-"""Asking the environment's Python what really happens when torch and the packages are imported."""
+"""Asking the environment's own programs, and its Python above all, what really happens."""
 
 import io
 import json
@@ -120,3 +120,11 @@ def probing(environment: Environment) -> Iterator[Probe]:
         finally:
             timer.cancel()
             stop()
+
+
+def output_of(*command: str | Path) -> str:
+    """Nothing, if the program does not answer."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        printed = subprocess.run(command, capture_output=True, timeout=20).stdout
+        return printed.decode(errors="replace")
+    return ""

@@ -12,8 +12,9 @@ from cuwheels.cache import Cache
 from cuwheels.errors import BadInput
 from cuwheels.files import file_digest, json_digest, write_atomically
 from cuwheels.inputs.download import download_sdist, stored_path
-from cuwheels.inputs.git import export_ref, git
+from cuwheels.inputs.git import git
 from cuwheels.inputs.source import commit_path, read_member
+from cuwheels.inputs.source_locking import store_ref
 from cuwheels.plan import Selection
 from cuwheels.spec.pins import Pin
 from cuwheels.spec.recipe import Recipe
@@ -68,12 +69,9 @@ def _from_git(recipe: Recipe, ref: str, cache: Cache) -> Pin:
             f"{recipe.name} has no sdist for {ref}, and its recipe names no repository.",
             "Add `git` to the recipe's pin, or use --source.",
         )
-    with tempfile.TemporaryDirectory(dir=cache.folder("sources")) as scratch:
-        exported = Path(scratch, "ref.tar")
-        commit = export_ref(url, ref, exported)
-        pin = Pin(version=_version_in(exported, recipe), git=url, commit=commit)
-        exported.replace(commit_path(commit, None, cache))
-    return pin
+    commit = str(store_ref(url, ref, None, cache).commit)
+    version = _version_in(commit_path(commit, None, cache), recipe)
+    return Pin(version=version, git=url, commit=commit)
 
 
 def _version_in(archive: Path, recipe: Recipe) -> str:

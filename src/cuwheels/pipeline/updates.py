@@ -21,7 +21,9 @@ from cuwheels.inputs.source import fetch_source, unpack_source
 from cuwheels.inputs.source_locking import store_ref
 from cuwheels.plan import make_plan
 from cuwheels.spec.catalog import RecipeFile, StackFile, load_recipe
+from cuwheels.spec.folders import is_installed_file
 from cuwheels.spec.pins import Pin
+from cuwheels.spec.saved_text import read_text
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,11 @@ def recipe_update(recipe_file: RecipeFile, cache: Cache) -> Update:
 
 def move_pin(recipe_file: RecipeFile, stack_file: StackFile, version: str, cache: Cache) -> None:
     """The recipe is written only once the new source has been fetched and its patches apply."""
+    if is_installed_file(recipe_file.path):
+        raise BadInput(
+            f"The recipe of {recipe_file.name} is part of the installed cuwheels.",
+            "Move its pin in a clone, or build another version with --ref.",
+        )
     old = recipe_file.recipe.pin_for(stack_file.stack)
     if any(rule.operator[0] != ">" for rule in SpecifierSet(old.torch)):
         raise BadInput(
@@ -70,7 +77,7 @@ def move_pin(recipe_file: RecipeFile, stack_file: StackFile, version: str, cache
             f"Add a [[pin]] for {version} and its torch to {recipe_file.path}.",
         )
     new = _pin_at(recipe_file, old, version, cache)
-    document = tomlkit.parse(recipe_file.path.read_text(encoding="utf-8-sig"))
+    document = tomlkit.parse(read_text(recipe_file.path))
     table = cast(AoT, document["pin"])[recipe_file.recipe.pin.index(old)]
     for key, value in new.model_dump().items():
         if value:

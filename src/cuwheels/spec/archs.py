@@ -65,6 +65,10 @@ class Arch:
     def ptx_runs_on(self, gpu: "Arch") -> bool:
         return self.cubin_runs_on(gpu) if self.suffix else self.gpu <= gpu.gpu
 
+    def serves(self, gpu: "Arch") -> bool:
+        """By its cubin, or by its PTX if it has any."""
+        return self.cubin_runs_on(gpu) or (self.ptx and self.ptx_runs_on(gpu))
+
 
 def parse_archs(text: str, native: Callable[[], list[str]] = list) -> tuple[Arch, ...]:
     """Parse a list of architectures, calling `native` only if the list asks for it."""

@@ -48,8 +48,7 @@ class Pairing:
     def serves(self, gpu: Arch) -> bool | None:
         if (archs := self.facts["archs_linux"].value) is None:
             return None
-        targets = parse_archs(archs)
-        return any(t.cubin_runs_on(gpu) or (t.ptx and t.ptx_runs_on(gpu)) for t in targets)
+        return any(target.serves(gpu) for target in parse_archs(archs))
 
     def runs_on_driver(self, branch: int) -> bool | None:
         minimum = self.facts["minimum_driver"].value

@@ -11,9 +11,13 @@ def user_folder(kind: str) -> Path:
     return platformdirs.user_config_path("cuwheels") / kind
 
 
+def is_installed_file(path: Path) -> bool:
+    """It may be read-only, and an upgrade replaces it."""
+    return shipped.IS_INSTALLED and path.is_relative_to(shipped.DATA)
+
+
 def writable_lock(path: Path) -> Path:
-    """An installed package may be read-only, and an upgrade replaces it."""
-    if shipped.IS_INSTALLED and path.is_relative_to(shipped.DATA):
+    if is_installed_file(path):
         return user_folder("locks") / path.relative_to(shipped.DATA)
     return path
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from auditwheel.policy import Policy
 
 from cuwheels.binary.elf import Binary, read_file
-from cuwheels.binary.symbols import TORCH_SYMBOL, demangle
+from cuwheels.binary.symbols import TORCH_SYMBOL, undefined_symbols
 from cuwheels.diagnose.findings import Finding
 from cuwheels.verify.subject import Subject
 from cuwheels.verify.tags import allows, claimed_policy, manylinux_policies
@@ -79,10 +79,7 @@ def check_linking(subject: Subject, libraries: Libraries) -> Iterator[Finding]:
             continue  # their symbols would only repeat it
         undefined = _unresolved(binary, subject, libraries, policy)
         for code, symbols in by_code(binary, undefined).items():
-            more = f" and {len(symbols) - 1} more" if len(symbols) > 1 else ""
-            message = (
-                f"{subject.name}: {binary.path}: undefined symbol {demangle(symbols[0])}{more}."
-            )
+            message = f"{subject.name}: {binary.path}: {undefined_symbols(symbols)}."
             yield Finding(code, message, f"{_FIXES[code]}.")
 
 

@@ -1,6 +1,6 @@
 """The wheels' requirements can be met together, with the stack's torch left in place."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -36,7 +36,8 @@ def resolve_together(
             findings.append(Finding("replaces-torch", message, f"Build {name} {present[name]}."))
     present |= ours
     open_requirements, unmet = [], False
-    for subject, requirement in ((s, r) for s in subjects for r in _active(s, locked.python)):
+    asked = [(s, r) for s in subjects for r in active(s.requirements, locked.python)]
+    for subject, requirement in asked:
         name = canonicalize_name(requirement.name)
         met = name in present and requirement.specifier.contains(present[name], prereleases=True)
         if name not in ours and not (name in present and comes_with_torch(name)):
@@ -91,6 +92,7 @@ def _has_locked_extras(subject: Subject, requirement: Requirement) -> bool:
     return requirement.extras <= extras
 
 
-def _active(subject: Subject, python: str) -> list[Requirement]:
+def active(requirements: Iterable[Requirement], python: str) -> list[Requirement]:
+    """Those that apply on this Python, with no extra."""
     environment = {"python_version": python, "python_full_version": f"{python}.0", "extra": ""}
-    return [r for r in subject.requirements if not r.marker or r.marker.evaluate(environment)]
+    return [r for r in requirements if not r.marker or r.marker.evaluate(environment)]

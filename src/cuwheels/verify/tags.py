@@ -33,6 +33,11 @@ def allows(policy: Policy, version: str) -> bool:
     return family not in policy.symbol_versions or number in policy.symbol_versions[family]
 
 
+def system_code(library: str) -> str:
+    """The finding for a symbol version that this library of the system lacks."""
+    return "libstdcxx" if library.startswith(("libstdc++", "libgcc_s")) else "glibc"
+
+
 def check_platform(subject: Subject) -> Iterator[Finding]:
     policy = claimed_policy(subject)
     if subject.libraries and policy is None:
@@ -48,7 +53,7 @@ def check_platform(subject: Subject) -> Iterator[Finding]:
             too_new = [version for version in sorted(versions) if not allows(policy, version)]
             if too_new and library in policy.whitelist:
                 yield Finding(
-                    "libstdcxx" if library.startswith(("libstdc++", "libgcc_s")) else "glibc",
+                    system_code(library),
                     f"{where} needs {', '.join(too_new)}, which {policy.name} does not allow.",
                     "Link it with the stack's own compiler and sysroot.",
                 )
