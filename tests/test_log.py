@@ -78,6 +78,7 @@ def each_line(change):
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: text.replace("\n", "\r").replace(" gpu", "\xa0gpu").encode(),
         lambda text: text.encode("utf-16-le"),
         lambda text: text.encode("utf-16-be"),
         lambda text: text.replace(" 'c", " \u2018c").replace("0'", "0\u2019").encode(),

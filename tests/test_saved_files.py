@@ -54,6 +54,11 @@ def test_encodings_and_line_endings(clean, tmp_path, encoding, newline):
     assert loaded(tmp_path) == clean
 
 
+def test_a_recipe_with_bare_carriage_returns(clean, tmp_path):
+    (tmp_path / "mine.toml").write_text(RECIPE, newline="\r")
+    assert loaded(tmp_path) == clean
+
+
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [

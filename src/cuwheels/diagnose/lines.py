@@ -61,7 +61,8 @@ def _blocks(log: IO[bytes]) -> Iterator[bytes]:
     raw, rest = log.read(BLOCK), ""
     decoder = codecs.getincrementaldecoder(_encoding(raw))(errors="cuwheels-windows")
     while raw:
-        text, newline, rest = (rest + decoder.decode(raw)).rpartition("\n")
+        text = rest + decoder.decode(raw).replace("\xa0", " ")  # as copied from a web page
+        text, newline, rest = (text if "\n" in text else text.replace("\r", "\n")).rpartition("\n")
         rest = rest[-BLOCK:]
         yield _without_escapes(text + newline).encode()
         raw = log.read(BLOCK)

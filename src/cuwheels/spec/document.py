@@ -67,7 +67,8 @@ def load_toml(path: Path, model: type[M]) -> M:
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}.", "Check the path.") from None
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path}: {error}.", "Save it as valid TOML in UTF-8.") from None
+        pasted = "Pasted text may hold curly quotes or no-break spaces."
+        raise BadInput(f"{path}: {error}.", f"Save it as valid TOML in UTF-8. {pasted}") from None
     if isinstance(data.get("format"), int) and data["format"] > 1:
         raise BadInput(f"{path} has format {data['format']}.", "Upgrade cuwheels to read it.")
     return validate(str(path), data, model)

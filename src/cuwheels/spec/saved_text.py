@@ -19,7 +19,7 @@ def read_bounded(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> bytes:
-    return read_bounded(path).replace(b"\r\n", b"\n")
+    return re.sub(rb"\r\n?", b"\n", read_bounded(path))
 
 
 def read_patch(path: Path) -> bytes:
