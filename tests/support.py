@@ -190,6 +190,19 @@ def serving(folder, handler=http.server.SimpleHTTPRequestHandler):
             server.shutdown()
 
 
+def cutting_short(times):
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def copyfile(self, source, output):
+            nonlocal times
+            if self.path.endswith(".tar.gz") and times > 0:
+                times -= 1
+                output.write(source.read(100))
+            else:
+                super().copyfile(source, output)
+
+    return Handler
+
+
 @contextmanager
 def fake_service(service):
     with serving(".", service.handler()) as service.url:

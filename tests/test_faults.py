@@ -8,11 +8,21 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support import Result, command_line, in_process, private_cache, write_recipe
+from support import (
+    Result,
+    command_line,
+    cutting_short,
+    in_process,
+    private_cache,
+    serving,
+    tiny_index,
+    write_recipe,
+)
 
 from cuwheels import machine
 from cuwheels.compile.front.cubin import is_cut_short
 from cuwheels.files import file_digest
+from cuwheels.inputs import network
 
 
 class Trial:
@@ -97,6 +107,26 @@ def test_a_full_disk_at_the_start_in_the_cache_midway_and_at_the_end(trial):
     trial.assert_recovers()
 
 
+def test_a_download_that_is_cut_short_or_is_another_file(tiny, wheel, tmp_path, monkeypatch):
+    monkeypatch.setattr(network, "RETRY_PAUSES", ())
+    recipe = write_recipe(tmp_path, tiny_index(tmp_path / "index"))
+    (sdist,) = tmp_path.glob("index/*/*.tar.gz")
+    content, cache = sdist.read_bytes(), tiny.cache.folder("sources")
+
+    def build(out, cuts=0):
+        with serving(tmp_path / "index", cutting_short(cuts)) as url:
+            return tiny.build(tmp_path / out, recipe=recipe, env={"UV_DEFAULT_INDEX": url})
+
+    undisturbed = build("first").build["sha256"]
+    (cache / f"{file_digest(sdist)}.sdist").write_bytes(b"damaged in the cache")
+    assert "Could not download" in build("second", cuts=1).stderr
+    sdist.write_bytes(content + bytes(1))
+    assert "but the recipe pins" in build("second").stderr
+    assert not list(tmp_path.glob("second/*/*"))
+    sdist.write_bytes(content)
+    assert build("second").build["sha256"] == undisturbed
+
+
 def test_a_cubin_that_ptxas_cut_short_is_noticed(site):
     (site.host("work") / "short.cu").write_text("__global__ void k(int *x) { *x = 1; }")
     site.run("nvcc", "nvcc", "-cubin", "-arch=sm_80", "short.cu")
@@ -119,7 +149,7 @@ def test_two_builds_share_a_damaged_cache_while_it_is_pruned(trial, monkeypatch)
     while not any(trial.cache.folder("work").glob("*/build/raw")) and builds[0].poll() is None:
         assert "another cuwheels uses it" in in_process("cache", "prune", "--to=0").stderr
         with suppress(subprocess.TimeoutExpired):
-            builds[0].wait(2)
+            builds[0].wait(1)
     assert [ended(build).build["sha256"] for build in builds] == [file_digest(trial.wheel)] * 2
 
 

@@ -1,8 +1,7 @@
-import http.server
 import os
 
 import pytest
-from support import git, serving, tiny_index, tiny_repository
+from support import cutting_short, git, serving, tiny_index, tiny_repository
 
 from cuwheels.cache import Cache
 from cuwheels.errors import BuildFailed, FetchFailed
@@ -82,19 +81,6 @@ def test_a_patch_that_would_need_fuzz_fails_by_name(tmp_path, checkout):
     fuzzy = Patch("three.patch", PATCH.replace("OFFSET 1.0f", "OFFSET 9.0f").encode())
     with pytest.raises(BuildFailed, match=r"three\.patch does not apply"):
         checkout(tiny_repository(tmp_path), fuzzy)
-
-
-def cutting_short(times):
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def copyfile(self, source, output):
-            nonlocal times
-            if self.path.endswith(".tar.gz") and times > 0:
-                times -= 1
-                output.write(source.read(100))
-            else:
-                super().copyfile(source, output)
-
-    return Handler
 
 
 def test_a_download_that_is_cut_short_is_retried(tmp_path, checkout, monkeypatch):
