@@ -146,7 +146,7 @@ def test_two_builds_share_a_damaged_cache_while_it_is_pruned(trial, monkeypatch)
     for build in builds:
         wait_for(build, "compile")
     monkeypatch.setenv("CUWHEELS_CACHE", str(trial.cache.root))
-    while not any(trial.cache.folder("work").glob("*/build/raw")) and builds[0].poll() is None:
+    while not any(trial.cache.folder("work").glob("*/finish")) and builds[0].poll() is None:
         assert "another cuwheels uses it" in in_process("cache", "prune", "--to=0").stderr
         with suppress(subprocess.TimeoutExpired):
             builds[0].wait(1)

@@ -72,6 +72,8 @@ def test_a_release_builds_only_what_is_missing(tiny, first_build, tmp_path):
     assert "/torch2.12.0-cu133-sm80/wheels/tiny_ext-1.0%2Btorch2.12.0.cu133.sm80-2-cp312-" in link
     with open_wheel(next(tmp_path.glob("site/*/wheels/*.whl"))) as wheel:
         assert wheel.headers("WHEEL")["Build"] == "2"
+    # The binaries need less, but an installer goes by the tag.
+    assert json.loads((tmp_path / "site/wheels.json").read_text())["wheels"][0]["glibc"] == "2.28"
     assert (release(out="second")["new"], (tmp_path / "second").exists()) == ([], False)
 
 

@@ -15,9 +15,7 @@ from cuwheels.inputs.releases import as_version
 from cuwheels.verify.archive import disagreements
 from cuwheels.verify.requirements import active, comes_with_torch
 from cuwheels.verify.subject import Subject
-from cuwheels.verify.tags import suits_python
-
-OLD_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
+from cuwheels.verify.tags import oldest_glibc, suits_python
 
 
 def check_fit(wheel: Subject, together: Sequence[Subject], setting: Setting) -> Iterator[Finding]:
@@ -50,7 +48,7 @@ def why_not_installable(tags: Set[Tag], environment: Environment) -> tuple[str, 
             "python-tag",
             f"for {listed}, not Python {environment.python} on {environment.machine}",
         )
-    oldest = min(_glibc_of(tag) for tag in own)
+    oldest = oldest_glibc(own)
     if environment.glibc and oldest > Version(environment.glibc):
         return "glibc", f"for glibc {oldest} or later, and this system has {environment.glibc}"
     return None
@@ -64,9 +62,3 @@ def unmet_requirements(
         has = versions.get(canonicalize_name(requirement.name))
         if not (has and as_version(has) and requirement.specifier.contains(has, prereleases=True)):
             yield requirement, has
-
-
-def _glibc_of(tag: Tag) -> Version:
-    policy, *numbers = tag.platform.split("_")
-    is_numbered = policy == "manylinux" and all(map(str.isdigit, numbers[:2]))
-    return Version(".".join(numbers[:2]) if is_numbered else OLD_MANYLINUX.get(policy, "0"))

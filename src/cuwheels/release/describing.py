@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from cuwheels.binary.coverage import best, service
@@ -20,6 +21,7 @@ from cuwheels.spec.document import validate
 from cuwheels.spec.facts import gpu_examples, torch_index
 from cuwheels.spec.feasibility import cuda_in_name
 from cuwheels.spec.record import Record
+from cuwheels.verify.tags import oldest_glibc
 
 TOOLS = {"gcc_impl_linux-64": "gcc", "nvidia-cuda-nvcc": "nvcc", "cuda-nvcc-tools": "nvcc"}
 
@@ -29,7 +31,8 @@ def describe(path: Path, sha256: str, stack: str, plan: Plan | None) -> Entry:
     with open_wheel(path) as wheel:
         record, binaries = read_record(wheel), wheel.binaries()
         metadata, headers = wheel.metadata_file("METADATA") or b"", wheel.headers("METADATA")
-    floors = filter(None, (binary.floor("GLIBC") for binary in binaries))
+    floors = [floor for binary in binaries if (floor := binary.floor("GLIBC"))]
+    floors += [str(oldest_glibc(parse_wheel_filename(path.name)[3]))] * bool(floors)
     fields = {
         "index": stack,
         "stack": stack,

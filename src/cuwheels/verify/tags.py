@@ -10,10 +10,13 @@ from auditwheel.architecture import Architecture
 from auditwheel.libc import Libc
 from auditwheel.policy import Policy, WheelPolicies
 from packaging import tags
+from packaging.version import Version
 
 from cuwheels.binary.elf import Binary
 from cuwheels.diagnose.findings import Finding
 from cuwheels.verify.subject import Subject
+
+OLD_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
 
 
 @cache
@@ -31,6 +34,17 @@ def claimed_policy(subject: Subject) -> Policy | None:
 def allows(policy: Policy, version: str) -> bool:
     family, _, number = version.partition("_")
     return family not in policy.symbol_versions or number in policy.symbol_versions[family]
+
+
+def oldest_glibc(wheel_tags: Set[tags.Tag]) -> Version:
+    """On which an installer takes the wheel; 0 if its tags name none."""
+
+    def of(platform: str) -> Version:
+        numbered = re.match(r"manylinux_(\d+)_(\d+)_", platform)
+        policy = platform.partition("_")[0]
+        return Version(".".join(numbered.groups()) if numbered else OLD_MANYLINUX.get(policy, "0"))
+
+    return min(of(tag.platform) for tag in wheel_tags)
 
 
 def system_code(library: str) -> str:
