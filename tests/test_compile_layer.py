@@ -37,7 +37,7 @@ SM80 = "-gencode=arch=compute_80,code=sm_80"
 SM90 = "-gencode=arch=compute_90,code=[sm_90,compute_90]"
 # What the layer would add by itself, so that plain nvcc can be given the same.
 SAME_FLAGS = ("--objdir-as-tempdir", "--frandom-seed=7", "--compress-mode=size")
-NO_CCACHE = {"CCACHE_DISABLE": "1"}
+NO_CCACHE = {"CCACHE_RECACHE": "1"}
 
 
 def nvcc(site, *flags, folder="out"):
@@ -45,8 +45,9 @@ def nvcc(site, *flags, folder="out"):
     shutil.rmtree(output.parent, ignore_errors=True)
     output.parent.mkdir()
     source = site.seen("work") / "k.cu"
-    files = ["-MD", "-MF", f"{folder}/k.d", "-c", source, "-o", f"{folder}/k.o"]
-    site.run("nvcc", "nvcc", *flags, *files)
+    stem = site.seen("work") / folder / "k"
+    files = ["-MD", "-MF", f"{stem}.d", "-c", source, "-o", f"{stem}.o"]
+    site.run("nvcc", "nvcc", *flags, *files, folder=folder)
     return output.read_bytes()
 
 
@@ -106,12 +107,23 @@ def test_a_second_target_in_another_folder_reuses_the_first(layered, plain):
     assert built == nvcc(plain, SM80, SM90, *SAME_FLAGS, folder="cpython-313")
 
 
+@pytest.mark.parametrize(
+    ("flags", "hits"), [([], 1), (["-Xcompiler=-O2,-g"], 0), (["-lineinfo"], 0)]
+)
+def test_another_pythons_folder_reuses_the_whole_object(layered, plain, flags, hits):
+    flags = *SAME_FLAGS, SM80, *flags
+    layered(*flags, folder="312")
+    content, tally = layered(*flags, folder="313")
+    assert len(tally.skipped) == hits
+    assert not hits or content == nvcc(plain, *flags, folder="313")
+
+
 def test_two_targets_share_one_ptx_where_the_recipe_says_so(layered, plain):
     sm100, sm120 = (f"-gencode=arch=compute_{t},code=sm_{t}" for t in (100, 120))
     assert layered(sm120, *SAME_FLAGS)[1].steps_run == 2
     built, tally = layered(sm100, sm120, *SAME_FLAGS)
     assert (tally.steps_run, tally.steps_cached) == (1, 2)
-    assert built == nvcc(plain, "-gencode=arch=compute_100,code=[sm_100,sm_120]", *SAME_FLAGS)
+    assert built == nvcc(plain, sm100, sm120.replace("compute_120", "compute_100"), *SAME_FLAGS)
 
 
 def test_a_changed_header_misses_whichever_pass_includes_it(layered, plain, site):

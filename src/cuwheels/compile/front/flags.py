@@ -8,6 +8,9 @@ from .config import Config
 
 SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
 LINE_INFO_FLAGS = ("-lineinfo", "--generate-line-info")
+NAMES_FOLDER = re.compile(
+    r"(^|[\s,='\"])(-g(?!encode)|-G|-lineinfo|-\S*(debug|line-info|coverage|profile))"
+)
 TORCH_LIBRARY = re.compile(r"(-l|.*/lib)(c10|torch)\w*(\.so)?")
 COMPILER_TEST = re.compile(r"/(CMakeTmp|CMakeScratch|CompilerIdCUDA)/|/cuwheels-probe\.o$")
 # nvcc's threads only ask for steps; the scheduler decides how many of them run.
@@ -71,6 +74,11 @@ def package_source(args: list[str]) -> str | None:
     return (
         None if COMPILER_TEST.search(str(Path(output).absolute())) else str(Path(source).absolute())
     )
+
+
+def depends_on_working_folder(args: list[str]) -> bool:
+    """Debug and line information name it, and so may the id of a source with a relative path."""
+    return not Path(source_of(args) or "").is_absolute() or any(map(NAMES_FOLDER.search, args))
 
 
 def device_step_count(args: list[str]) -> int:

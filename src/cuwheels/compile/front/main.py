@@ -69,6 +69,11 @@ def _whole_call(tool: str, args: list[str], config: Config) -> int:
         return subprocess.call([tool, *args], close_fds=False)
     with tempfile.NamedTemporaryFile() as statistics:
         env = dict(os.environ, CCACHE_COMPILERTYPE="nvcc", CCACHE_STATSLOG=statistics.name)
+        # ccache's own rule takes -gencode for a debug flag, and misses nvcc's real ones. A needless
+        # folder in the key would cost the reuse across Pythons, since its name holds their version.
+        env["CCACHE_NOHASHDIR"] = "1"
+        if flags.depends_on_working_folder(args):
+            env["CCACHE_COMPILERCHECK"] += f" in {Path.cwd()}"
         code = subprocess.call([config.ccache, tool, *args], env=env)
         if b"direct_cache_hit" in Path(statistics.name).read_bytes():
             _tell(config, "skipped", steps=flags.device_step_count(args))
