@@ -5,6 +5,7 @@ With --time, this times the doctor on one healthy environment instead.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -81,6 +82,7 @@ def compare(stack, text, library, cache):
 
 
 def time_doctor(more_wheels, cache):
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     wheels = [*(download(text, cache) for text in HEALTHY), *more_wheels]
     with environment(DEFAULT_STACK, cache) as folder:
         uv_run("pip", "install", "--python", folder, "--no-deps", *wheels)

@@ -7,6 +7,7 @@ package in a process of its own, and prints a second line.
 from __future__ import annotations
 
 import ctypes
+import gc
 import json
 import os
 import signal
@@ -58,13 +59,14 @@ def start_import(modules: list[str], output: Any) -> int:
 
 
 def main() -> None:
+    gc.disable()  # importing makes many objects and little garbage
     # Whatever a package prints must not mix with the answers.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     torch = torch_facts() if "--torch" in sys.argv else None
     print("\n" + json.dumps({"torch": torch, "loaded": loaded_libraries()}), file=answers)
     wanted, results = list(json.loads(sys.stdin.readline() or "{}").items()), {}
-    at_once = max(4, len(os.sched_getaffinity(0)))
+    at_once = max(8, len(os.sched_getaffinity(0)))
     while wanted:
         batch, wanted, started = wanted[:at_once], wanted[at_once:], {}
         for name, modules in batch:
