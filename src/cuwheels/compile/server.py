@@ -81,7 +81,7 @@ class StepServer:
         )
         key = identity and step_key(self.tool_digests[request["tool"]], identity)
         if key and self.cache and (files := self.cache.get(key)):
-            self.tally.runs.append(Run(*label, cached=True))
+            self.tally.add(Run(*label, cached=True))
             front.send("cached", files)
             return
         if key and (files := self._run_on_cluster(front, label, key, identity)):
@@ -119,7 +119,7 @@ class StepServer:
             self.peaks.learn(*label, answer.peak_memory)
             started = max(asked, self._clock() - answer.seconds)
             cost = answer.seconds, answer.cpu_seconds, answer.peak_memory
-            self.tally.runs.append(Run(*label, False, *cost, 0, started, started - asked, True))
+            self.tally.add(Run(*label, False, *cost, 0, started, started - asked, True))
         return files
 
     def _run(self, front: Connection, label: Label) -> dict[str, Any]:
@@ -142,7 +142,7 @@ class StepServer:
             retries += 1
         if result["succeeded"]:
             cost = self._clock() - started, result["cpu_seconds"], result["peak_memory"]
-            self.tally.runs.append(Run(*label, False, *cost, retries, started, started - asked))
+            self.tally.add(Run(*label, False, *cost, retries, started, started - asked))
         return result
 
     def _clock(self) -> float:

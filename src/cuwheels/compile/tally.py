@@ -1,7 +1,10 @@
 """Counting a build's steps, for the progress display and the report."""
 
+import json
 import time
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 DEVICE_TOOLS = ("cicc", "ptxas")
 
@@ -34,6 +37,14 @@ class Tally:
     compiled: list[str] = field(default_factory=list)
     """In a shard, the files of other shards and of this one."""
     began: float = field(default_factory=time.monotonic)
+    journal: Path | None = None
+    """Gets a line for each run as it ends, since a build that is stopped leaves no report."""
+
+    def add(self, run: Run) -> None:
+        self.runs.append(run)
+        if self.journal:
+            with suppress(OSError), self.journal.open("a") as file:
+                file.write(json.dumps(asdict(run)) + "\n")
 
     @property
     def steps_run(self) -> int:

@@ -77,7 +77,7 @@ def _run_build(
         (site.host("work") / "before.py").write_bytes(plan.before)
     events.stage("probe toolchain")
     _probe(plan, site)
-    server.tally = Tally()
+    server.tally = Tally(journal=site.log.with_suffix(".runs.jsonl"))
     events.stage("compile")
     what, seen = f"The build of {plan.name}", site.seen("work")
 
