@@ -1,6 +1,7 @@
 """Shards, a time limit and a cluster. Each machine is a cache of its own."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from support import Quiet, command_line, in_process, private_cache, write_recipe
 
 from cuwheels.cli.time_limit import parse_duration
 from cuwheels.compile import cluster, worker
+from cuwheels.compile.front.step import parse_step
 from cuwheels.compile.shares import Shard
-from cuwheels.compile.step_cache import pack_entry
+from cuwheels.compile.step_cache import pack_entry, step_key
+from cuwheels.inputs.cuda_home import tool_digests
 
 
 @pytest.fixture
@@ -120,3 +123,23 @@ def test_a_worker_refuses_a_step_that_names_its_files(tiny, arguments, name):
     task = worker.Task(tiny.locks().toolchain, "ptxas", "key", identity, {"source": name}, inputs)
     with pytest.raises(ValueError, match=r"differs from the build's|no plain name"):
         worker.run_task(task)
+
+
+def test_a_worker_returns_no_cubin_that_was_cut_short(tiny, site, monkeypatch):
+    monkeypatch.setenv("CUWHEELS_CACHE", str(tiny.cache.root))
+    ptx = site.host("work") / "sent.ptx"
+    ptx.with_suffix(".cu").write_text("__global__ void k(int *x) { *x = 1; }")
+    site.run("nvcc", "nvcc", "-ptx", "-arch=compute_80", "sent.cu")
+    step = parse_step("ptxas", ["-arch=sm_80", str(ptx), "-o", "sent.cubin"])
+    key = step_key(tool_digests(site.host("cuda"))["ptxas"], step.identity())
+    inputs = pack_entry(key, {"source": ptx.read_bytes()})
+    task = worker.Task(tiny.locks().toolchain, "ptxas", key, step.identity(), step.names(), inputs)
+    assert worker.run_task(task).entry
+
+    def on_a_full_disk(runner, job, run=worker._run):
+        result = run(runner, job)
+        os.truncate(job.argv[-1], 1024)
+        return result
+
+    monkeypatch.setattr(worker, "_run", on_a_full_disk)
+    assert worker.run_task(task).entry is None

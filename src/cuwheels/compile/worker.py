@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from cuwheels.cache import Cache
+from cuwheels.compile.front.cubin import has_cut_its_cubin_short
 from cuwheels.compile.front.step import TUNING_VARIABLES, Step, parse_step
 from cuwheels.compile.front.wire import Files
 from cuwheels.compile.step_cache import pack_entry, step_key, unpack_entry
@@ -56,7 +57,7 @@ def run_task(task: Task) -> Answer:
         mounts = [Mount(cuda, cuda), Mount(folder, folder, writable=True)]
         job = Job([real_tool(cuda, task.tool), *args], folder, env, mounts)
         answer, code, printed = _run(_runner(install_bubblewrap(task.toolchain, own)), job)
-        if code:
+        if code or has_cut_its_cubin_short(task.tool, args):
             return answer
         return replace(answer, entry=pack_entry(task.key, step.collect() | printed))
 

@@ -117,7 +117,7 @@ def _scheduled(name: str, command: list[str], step: Step | None, config: Config)
         return _replay(reply["files"]["stdout"], reply["files"]["stderr"], 0)
     while True:
         outcome = run_watched(command, server)
-        if name == "ptxas" and outcome.code == 0 and _has_cut_its_cubin_short(command):
+        if outcome.code == 0 and cubin.has_cut_its_cubin_short(name, command):
             outcome = replace(outcome, code=1, stderr=cubin.CUT_SHORT)
         files = {}
         if step and outcome.code == 0 and all(path.is_file() for path in step.outputs.values()):
@@ -133,11 +133,6 @@ def _scheduled(name: str, command: list[str], step: Step | None, config: Config)
         reply = server.receive()
         if reply["kind"] != "run":
             return _replay(outcome.stdout, outcome.stderr + reply["text"].encode(), outcome.code)
-
-
-def _has_cut_its_cubin_short(command: list[str]) -> bool:
-    output, target = Path(flags.value_of(command, "-o") or ""), flags.value_of(command, "-arch")
-    return str(target).startswith("sm_") and output.is_file() and cubin.is_cut_short(output)
 
 
 def _tell(config: Config, kind: str, **fields: object) -> None:
