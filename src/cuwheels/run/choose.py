@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,14 @@ from pathlib import Path
 from cuwheels.cache import Cache
 from cuwheels.errors import BadInput, BuildFailed
 from cuwheels.events import Events
+from cuwheels.files import json_digest
 from cuwheels.run.container import ContainerRunner, flag_choices
-from cuwheels.run.engine import Unusable, connect, engine_programs
+from cuwheels.run.engine import NoImage, Unusable, connect, engine_programs
 from cuwheels.run.host import HostRunner
 from cuwheels.run.runner import Runner, RunnerName
 from cuwheels.run.sandbox import SandboxRunner
 
+SECONDS_BETWEEN_PULLS = 24 * 3600
 _FIXES = {
     "container": "Start Docker or Podman, set CUWHEELS_BASE_IMAGE, or use --runner sandbox.",
     "sandbox": "Allow unprivileged user namespaces, or use another --runner.",
@@ -28,8 +31,12 @@ class Runners:
     cache: Cache
 
     def choose(self, name: RunnerName, events: Events) -> Runner:
-        reasons = []
-        for candidate, start in {"container": self._container, "sandbox": self._sandbox}.items():
+        reasons, starts = [], {"container": self._container, "sandbox": self._sandbox}
+        # A blocked registry can take minutes to say so, and the sandbox gives the same bytes.
+        if name == "auto" and self._pull_failed_lately():
+            starts = dict(reversed(starts.items()))
+            reasons.append(" The container comes second, since its image lately failed to arrive.")
+        for candidate, start in starts.items():
             if name not in ("auto", candidate):
                 continue
             try:
@@ -53,6 +60,16 @@ class Runners:
         )
         return HostRunner()
 
+    @property
+    def _failed_pull(self) -> Path:
+        return self.cache.folder("tmp") / f"failed-pull-{json_digest(self.base_image)[:16]}"
+
+    def _pull_failed_lately(self) -> bool:
+        try:
+            return time.time() - self._failed_pull.stat().st_mtime < SECONDS_BETWEEN_PULLS
+        except FileNotFoundError:
+            return False
+
     def _container(self) -> Runner:
         problems: dict[str, str] = {}
         for program in engine_programs():
@@ -61,7 +78,10 @@ class Runners:
                 image = engine.image_from(self.base_image, self.cache.offline)
             except Unusable as refusal:
                 problems[program] = str(refusal)
+                if isinstance(refusal, NoImage):
+                    self._failed_pull.touch()
                 continue
+            self._failed_pull.unlink(missing_ok=True)
             for flags in flag_choices(engine):
                 runner = ContainerRunner(engine, image, flags)
                 if not (problem := runner.why_unusable(self.cache.folder("tmp"))):

@@ -18,6 +18,10 @@ class Unusable(Exception):
     """This engine cannot serve, for the reason given."""
 
 
+class NoImage(Unusable):
+    """The engine tried to fetch or build the image, and failed."""
+
+
 @dataclass(frozen=True)
 class Engine:
     program: str
@@ -50,7 +54,7 @@ class Engine:
         build = ["build", f"--build-arg=BASE={base}", f"--tag={name}", str(DOCKERFILE.parent)]
         built, complaint = self.ask(*build, timeout=SLOW)
         if not built:
-            raise Unusable(complaint)
+            raise NoImage(complaint)
         return name
 
     def registry_digest(self, image: str) -> str | None:
