@@ -6,11 +6,26 @@ report does not time: starting the build system, packing and verifying.
 
 import argparse
 import heapq
+import itertools
 import json
 from collections import defaultdict
 from pathlib import Path
 
 from cuwheels.cli.output import show_table
+from cuwheels.compile.tally import DEVICE_TOOLS
+
+
+def every_run(report, journals):
+    """A resumed build's report lacks the times of the earlier builds' steps."""
+    builds = [[json.loads(line) for line in path.read_text().splitlines()] for path in journals]
+    latest = {}
+    for runs in [*builds, report["runs"]]:
+        by_kind = defaultdict(list)
+        for run in runs:
+            if not run["cached"]:
+                by_kind[run["source"], run["tool"], run["target"]].append(run)
+        latest |= by_kind
+    return [run for runs in latest.values() for run in runs]
 
 
 def chains_by_file(runs, targets):
@@ -32,6 +47,7 @@ def chains_by_file(runs, targets):
 def wall_time(files, cores):
     """Steps start in the order in which they become ready, with cores + 2 files open at once."""
     unopened, ready, running, now = list(files), [], [], 0.0
+    tie_breaker = itertools.count()
 
     def open_file():
         chains, tail = unopened.pop(0)
@@ -43,7 +59,7 @@ def wall_time(files, cores):
     while ready or running:
         while ready and len(running) < cores:
             chain, state = ready.pop(0)
-            heapq.heappush(running, (now + chain.pop(0), id(chain), chain, state))
+            heapq.heappush(running, (now + chain.pop(0), next(tie_breaker), chain, state))
         now, _, chain, state = heapq.heappop(running)
         if chain:
             ready.append((chain, state))
@@ -58,18 +74,23 @@ def wall_time(files, cores):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("report", type=Path, help="The .report.json of a build with no cache hit.")
+    parser.add_argument("report", type=Path, help="The .report.json of a build.")
+    parser.add_argument(
+        "journals", type=Path, nargs="*", help="If it resumed: each earlier .runs.jsonl, in order."
+    )
     parser.add_argument("--cores", type=int, nargs="+", default=[8, 64, 256])
     parser.add_argument("--targets", type=int, default=4, help="Each costs what the report's did.")
     arguments = parser.parse_args()
-    recorded = json.loads(arguments.report.read_text())
-    if recorded["steps_cached"]:
-        parser.error("some steps of that build were cached, so their times are not in its report")
-    files = list(chains_by_file(recorded["runs"], arguments.targets))
-    link = sum(run["cpu_seconds"] for run in recorded["runs"] if run["tool"] == "link")
+    report = json.loads(arguments.report.read_text())
+    runs = every_run(report, arguments.journals)
+    timed = sum(run["tool"] in DEVICE_TOOLS for run in runs)
+    if timed != (steps := report["steps_run"] + report["steps_cached"]):
+        parser.error(f"{timed} of {steps} steps have a time: name the journals of that build alone")
+    files = list(chains_by_file(runs, arguments.targets))
+    link = sum(run["cpu_seconds"] for run in runs if run["tool"] == "link")
     work = sum(sum(map(sum, chains)) + sum(tail) for chains, tail in files)
     longest = max(max(map(sum, chains)) + sum(tail) for chains, tail in files)
-    peak = max(run["peak_memory"] for run in recorded["runs"]) / 2**30
+    peak = max(run["peak_memory"] for run in runs) / 2**30
     rows = [("cores", "SIMULATED minutes", "limited by")]
     for cores in arguments.cores:
         limit = "the cores" if work / cores > longest else "the longest file"

@@ -137,6 +137,13 @@ def test_a_stopped_build_keeps_its_finished_steps(tiny, first_build, tmp_path, m
     assert resumed["sha256"] == first_build.build["sha256"]
 
 
+def test_the_journal_beside_the_log_holds_the_reports_runs(first_build, wheel):
+    log = Path(first_build.stderr.partition("Log: ")[2].splitlines()[0])
+    journal = map(json.loads, log.with_suffix(".runs.jsonl").read_text().splitlines())
+    runs = json.loads(Path(f"{wheel}.report.json").read_text())["runs"]
+    assert sorted(journal, key=str) == sorted(runs, key=str) != []
+
+
 @pytest.mark.toolchain
 def test_real_xformers(tmp_path):
     built = cuwheels("build", "xformers", "--archs", "8.0", "--out", tmp_path, "--json").build
