@@ -58,9 +58,9 @@ def configure(site):
     (work / "bin/cmake").write_text(CONFIGURE_ONLY.format(work=seen, cmake=cmake))
     (work / "bin/cmake").chmod(0o755)
     stopping = site.with_env({"PATH": f"{seen}/bin:{site.env['PATH']}"})
-    _, error = stopping.attempt(site.python, "-m", "build", "-wnx", "src")
+    ended = stopping.attempt(site.python, "-m", "build", "-wnx", "src")
     if not (work / "configured").exists():
-        sys.exit(f"CMake did not configure: {error}\nThe full log is {site.log}")
+        sys.exit(f"CMake did not configure: {ended.error}\nThe full log is {site.log}")
     (ninja_file,) = work.glob("src/build/temp*/build.ninja")
     return ninja_file
 

@@ -59,9 +59,9 @@ def test_a_job_has_no_network_and_none_of_the_users_files(tiny, site, tmp_path, 
     inside = python_site(runner, tmp_path / "work", site.host("python"), tmp_path / "log")
     with serving(tmp_path) as url:
         code = f"import urllib.request; urllib.request.urlopen({url!r})"
-        assert "refused" in inside.attempt(inside.python, "-c", code)[1]
-    assert "No such file" in inside.attempt(inside.python, "-c", f"open({__file__!r})")[1]
-    assert "Read-only" in inside.attempt(inside.python, "-c", "open('../python/x', 'w')")[1]
+        assert "refused" in inside.attempt(inside.python, "-c", code).error
+    assert "No such file" in inside.attempt(inside.python, "-c", f"open({__file__!r})").error
+    assert "Read-only" in inside.attempt(inside.python, "-c", "open('../python/x', 'w')").error
     inside.run("Writing", inside.python, "-c", "import os; open('env', 'w').write(str(os.environ))")
     assert "CUWHEELS_ENGINE" not in (tmp_path / "work/env").read_text()
     assert (tmp_path / "work/env").stat().st_uid == os.getuid()
@@ -90,8 +90,9 @@ def test_lock_records_the_digest_where_a_registry_answers(tiny, tmp_path, regist
     lock_image(stack_file, events)
     assert (base_image(stack_file), "not locked" in events.notes[0]) == (image, True)
     events = Quiet()
-    runner = start_runner("auto", stack_file, tiny.locks().toolchain, tiny.cache, events)
-    assert (runner.name, "No container: " in events.notes[0]) == ("sandbox", True)
+    for reason in ("No container: ", "lately failed to arrive"):
+        runner = start_runner("auto", stack_file, tiny.locks().toolchain, tiny.cache, events)
+        assert (runner.name, reason in events.notes[-1]) == ("sandbox", True)
 
     # An image of its own, so that the test's pulls leave the shared base as it is.
     tiny_image = ["podman", "import", "--quiet", "-", image]

@@ -75,7 +75,7 @@ def test_a_real_tools_failure(site, tmp_path, code, script):
     packages = site.seen("python") / "lib/python3.12/site-packages"
     site = site.with_folder("work", tmp_path, writable=True)
     site = replace(site, log=tmp_path / "log").with_env({"SITE": str(packages), "TMPDIR": "/tmp"})
-    assert site.attempt("/bin/sh", "run.sh")[0]
+    assert site.attempt("/bin/sh", "run.sh").code
     assert codes(site.log.read_bytes()) == [code], site.log.read_text()
 
 

@@ -10,7 +10,7 @@ UNPACKED_SIZE = 32 * GIB
 ENTRIES = 500_000
 
 
-def check_archive(name: object, entries: int, size: int) -> None:
+def refuse_oversized(name: object, entries: int, size: int) -> None:
     if entries > ENTRIES or size > UNPACKED_SIZE:
         raise BadInput(
             f"{name} holds more than {ENTRIES:,} entries or {UNPACKED_SIZE // GIB} GiB.",

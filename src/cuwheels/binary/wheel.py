@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from email.message import Message
 from email.parser import BytesHeaderParser
@@ -17,9 +17,8 @@ from urllib.parse import unquote
 from cuwheels.binary import elf, fatbin
 from cuwheels.binary.elf import Binary
 from cuwheels.errors import BadInput
-from cuwheels.limits import METADATA_FILE, MIB, check_archive
+from cuwheels.limits import METADATA_FILE, MIB, refuse_oversized
 
-_FATBIN_MAGIC = fatbin.MAGIC.to_bytes(4, "little")
 _GET_IT_AGAIN = "Download or build the wheel again."
 
 
@@ -28,7 +27,7 @@ class Wheel:
         self.path = path
         self.archive = archive
         self.names = [member.filename for member in archive.infolist() if not member.is_dir()]
-        check_archive(path, len(self.names), sum(each.file_size for each in archive.infolist()))
+        refuse_oversized(path, len(self.names), sum(each.file_size for each in archive.infolist()))
         roots = {name.partition("/")[0] for name in self.names}
         folders = [root for root in roots if root.endswith(".dist-info")]
         if len(folders) != 1:
@@ -55,10 +54,10 @@ class Wheel:
         found: list[Binary] = []
         for name in sorted(self.names):
             with self.archive.open(name) as member:
-                magic = member.read(4)
-            if magic in (elf.MAGIC, _FATBIN_MAGIC):
+                read = _READERS.get(member.read(4))
+            if read:
                 with self.unpacked(name) as file:
-                    found += filter(None, [read_by_content(file, name)])
+                    found += filter(None, [read(file, name)])
         return found
 
     @contextmanager
@@ -98,8 +97,16 @@ def require_own_name(path: Path) -> None:
 def read_by_content(file: IO[bytes], path: str) -> Binary | None:
     """An ELF file, a cubin or a fatbin."""
     file.seek(0)
-    magic = file.read(4)
-    if magic != _FATBIN_MAGIC:
-        return elf.read_binary(file, path) if magic == elf.MAGIC else None
+    read = _READERS.get(file.read(4))
+    return read(file, path) if read else None
+
+
+def _read_fatbin(file: IO[bytes], path: str) -> Binary:
     entries = list(fatbin.read_entries(file, 0, file.seek(0, 2)))
     return Binary(path, "EM_CUDA", *elf.device_code(entries))
+
+
+_READERS: dict[bytes, Callable[[IO[bytes], str], Binary | None]] = {
+    elf.MAGIC: elf.read_binary,
+    fatbin.MAGIC.to_bytes(4, "little"): _read_fatbin,
+}

@@ -21,9 +21,7 @@ from cuwheels.plan import Plan
 def build(
     *recipes: str,
     what: What = DEFAULTS,
-    every_recipe: Annotated[
-        bool, Parameter(name="--all", help="Build every recipe of the stack, and end with a table.")
-    ] = False,
+    every_recipe: options.AllOption = False,
     install: Annotated[
         bool, Parameter(help="Install into --env, or else into the active environment.")
     ] = False,

@@ -24,6 +24,7 @@ ArchsOption = Annotated[
         "which wins over the stack."
     ),
 ]
+AllOption = Annotated[bool, Parameter(name="--all", help="Every recipe that suits the stack.")]
 RecipesOption = Annotated[
     tuple[str, ...], Parameter(help="The file of a recipe that does not ship with cuwheels.")
 ]

@@ -22,9 +22,7 @@ from cuwheels.spec.archs import Arch
 def plan(
     *recipes: str,
     what: What = DEFAULTS,
-    every_recipe: Annotated[
-        bool, Parameter(name="--all", help="Every recipe that suits the stack.")
-    ] = False,
+    every_recipe: options.AllOption = False,
     unpublished: Annotated[
         str | None, Parameter(help="Leave out what this target of `publish` already has.")
     ] = None,

@@ -1,6 +1,5 @@
 """The wheels of a package that a site, a plain index or a folder offers."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from cuwheels.files import file_digest
 from cuwheels.inputs.download import TIMEOUT, fetch_url, project_files
 from cuwheels.inputs.network import retried, without_logins
 from cuwheels.release.listing import LISTING_FILE, Entry, read_listing
+from cuwheels.spec.report import reported
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,8 @@ def _listing(base: str, folder: Path | None) -> bytes | None:
 
 
 def _in_folder(folder: Path) -> list[Offered]:
-    def reported(wheel: Path) -> str | None:
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            return str(json.loads(Path(f"{wheel}.report.json").read_bytes())["sha256"])
-        return None
-
     wheels = sorted([*folder.glob("*.whl"), *folder.glob("*/*.whl")])
-    return [Offered(wheel.name, wheel.as_uri(), reported(wheel)) for wheel in wheels]
+    return [Offered(wheel.name, wheel.as_uri(), reported(wheel, "sha256")) for wheel in wheels]
 
 
 def _on_index(base: str, project: str) -> list[Offered]:

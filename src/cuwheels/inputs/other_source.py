@@ -13,8 +13,7 @@ from cuwheels.errors import BadInput
 from cuwheels.files import file_digest, json_digest, write_atomically
 from cuwheels.inputs.download import download_sdist, stored_path
 from cuwheels.inputs.git import git
-from cuwheels.inputs.source import commit_path, read_member
-from cuwheels.inputs.source_locking import store_ref
+from cuwheels.inputs.source import commit_path, read_member, store_ref
 from cuwheels.plan import Selection
 from cuwheels.spec.pins import Pin
 from cuwheels.spec.recipe import Recipe

@@ -14,11 +14,11 @@ from cuwheels.cache import Cache
 from cuwheels.errors import BuildFailed, FetchFailed
 from cuwheels.files import SOURCE_DATE_EPOCH, json_digest
 from cuwheels.inputs.download import download_sdist, download_url, is_stored, stored_path
-from cuwheels.inputs.git import export_commit, git
-from cuwheels.limits import check_archive
+from cuwheels.inputs.git import export_commit, export_ref, git
+from cuwheels.limits import refuse_oversized
 from cuwheels.plan import Plan
 from cuwheels.spec.catalog import Patch
-from cuwheels.spec.pins import ExtraSource, Pin
+from cuwheels.spec.pins import ExtraSource, Fixed, Pin
 
 if not TYPE_CHECKING and sys.version_info < (3, 11, 4):  # Debian 12 has 3.11.2
     from backports import tarfile  # for the extraction filter
@@ -64,6 +64,14 @@ def commit_path(commit: str, tag: str | None, cache: Cache) -> Path:
     return cache.folder("sources") / f"{commit}-{json_digest(tag)[:8]}.tar"
 
 
+def store_ref(url: str, ref: str, tag: str | None, cache: Cache) -> Fixed:
+    with tempfile.TemporaryDirectory(dir=cache.folder("sources")) as scratch:
+        exported = Path(scratch, "ref.tar")
+        commit = export_ref(url, ref, exported)
+        exported.replace(commit_path(commit, tag, cache))
+    return Fixed(ref=tag or ref, commit=commit)
+
+
 def read_member(archive: Path, name: str) -> str:
     """The text of a file below the archive's one folder; empty if there is no such file."""
     with tarfile.open(archive) as tar:
@@ -78,9 +86,10 @@ def unpack_source(archive: Path, patches: tuple[Patch, ...], tree: Path) -> None
     with tempfile.TemporaryDirectory(dir=tree.parent) as scratch:
         try:
             with tarfile.open(archive) as tar:
+                # A pass of its own, so that nothing is written before a refusal.
                 sizes = accumulate(member.size for member in tar)
                 for count, size in enumerate(sizes, start=1):
-                    check_archive(archive, count, size)
+                    refuse_oversized(archive, count, size)
                 tar.extractall(scratch, filter="data")
         except tarfile.FilterError as error:
             message = f"{archive} has an entry that is not safe to unpack: {error}."

@@ -1,7 +1,6 @@
 """Finding the commits and hashes that a recipe leaves open, once, and keeping them."""
 
 import re
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +9,7 @@ from cuwheels.errors import BadInput
 from cuwheels.events import Events
 from cuwheels.files import json_digest
 from cuwheels.inputs.download import download_url
-from cuwheels.inputs.git import export_ref
-from cuwheels.inputs.source import commit_path, fetch_source, read_member, url_of
+from cuwheels.inputs.source import fetch_source, read_member, store_ref, url_of
 from cuwheels.plan import Plan
 from cuwheels.spec.document import save_lock
 from cuwheels.spec.pins import ExtraSource, Fixed, Pin
@@ -86,11 +84,3 @@ def _resolve(source: ExtraSource, project: str, pin: Pin, cache: Cache) -> Fixed
     if source.git:
         return store_ref(source.git, ref, None, cache)
     return Fixed(ref=ref, sha256=download_url(url_of(source, ref), source.sha256, cache))
-
-
-def store_ref(url: str, ref: str, tag: str | None, cache: Cache) -> Fixed:
-    with tempfile.TemporaryDirectory(dir=cache.folder("sources")) as scratch:
-        exported = Path(scratch, "ref.tar")
-        commit = export_ref(url, ref, exported)
-        exported.replace(commit_path(commit, tag, cache))
-    return Fixed(ref=tag or ref, commit=commit)

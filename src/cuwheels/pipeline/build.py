@@ -22,7 +22,7 @@ from cuwheels.machine import Limits
 from cuwheels.pipeline.compiling import compile_wheels, helpers_for
 from cuwheels.pipeline.prepare import build_site, fresh_folder, start_runner, stub_for
 from cuwheels.pipeline.report import Report, current_wheel, inputs_digest
-from cuwheels.pipeline.room import check_disk, check_memory
+from cuwheels.pipeline.room import check_room
 from cuwheels.plan import Plan, torch_plan
 from cuwheels.run.runner import RunnerName
 from cuwheels.run.site import site_packages
@@ -80,9 +80,7 @@ def build(plan: Plan, options: Options, cache: Cache, events: Events) -> Built:
     if options.use_cache and (current := current_wheel(folder, inputs, options.runner)):
         return Built(*current, up_to_date=True)
 
-    check_disk(cache)
-    if not options.cluster:
-        check_memory(plan, events)
+    check_room(plan, cache, events, has_cluster=bool(options.cluster))
     folder.mkdir(parents=True, exist_ok=True)  # an unwritable folder must not cost a whole build
     runner = start_runner(options.runner, plan.stack_file, locks.toolchain, cache, events)
     if options.isolated_only and not runner.isolated:

@@ -1,7 +1,6 @@
 """The report beside a wheel: how one run made it, and whether that run is still current."""
 
 import json
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,7 @@ from cuwheels.diagnose.findings import Finding
 from cuwheels.files import file_digest, json_digest, write_atomically
 from cuwheels.plan import Plan
 from cuwheels.spec.lock import Locks
-
-SUFFIX = ".report.json"
+from cuwheels.spec.report import SUFFIX, reported
 
 
 @dataclass(frozen=True)
@@ -51,10 +49,7 @@ def inputs_digest(plan: Plan, locks: Locks) -> str:
 
 def runner_of(wheel: Path) -> str | None:
     """None if no report of this very wheel lies beside it."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        fields = json.loads(Path(f"{wheel}{SUFFIX}").read_bytes())
-        return str(fields["runner"]) if fields["sha256"] == file_digest(wheel) else None
-    return None
+    return reported(wheel, "runner") if reported(wheel, "sha256") == file_digest(wheel) else None
 
 
 def current_wheel(folder: Path, inputs: str, runner: str) -> tuple[Path, Report] | None:

@@ -13,7 +13,13 @@ from cuwheels.plan import Plan
 FIRST_TOOLCHAIN_GIB, SCRATCH_GIB = 7, 0.25
 
 
-def check_disk(cache: Cache) -> None:
+def check_room(plan: Plan, cache: Cache, events: Events, has_cluster: bool) -> None:
+    _check_disk(cache)
+    if not has_cluster:
+        _check_memory(plan, events)
+
+
+def _check_disk(cache: Cache) -> None:
     has_downloads = any(any(cache.folder(name).glob("*/*/*")) for name in ("installed", "uv"))
     needed = SCRATCH_GIB if has_downloads else FIRST_TOOLCHAIN_GIB
     if (free := shutil.disk_usage(cache.folder("work")).free / GIB) < needed:
@@ -24,7 +30,7 @@ def check_disk(cache: Cache) -> None:
         )
 
 
-def check_memory(plan: Plan, events: Events) -> None:
+def _check_memory(plan: Plan, events: Events) -> None:
     """The recipe's figure is for its worst file, and errs on the high side."""
     free, step = machine.usable_memory() / GIB, plan.recipe.cost.step_memory_gib
     problem = f"One compiler for {plan.name} can take {step:g} GiB, and {free:.1f} are free."

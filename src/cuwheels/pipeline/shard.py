@@ -14,7 +14,7 @@ from cuwheels.events import Events
 from cuwheels.pipeline.build import Options, with_locked_inputs
 from cuwheels.pipeline.compiling import compile_share, helpers_for
 from cuwheels.pipeline.prepare import build_site, start_runner
-from cuwheels.pipeline.room import check_disk, check_memory
+from cuwheels.pipeline.room import check_room
 from cuwheels.plan import Plan
 
 
@@ -29,9 +29,7 @@ def compile_shard(
     plan: Plan, shard: Shard, options: Options, cache: Cache, events: Events
 ) -> Share:
     plan, locks = with_locked_inputs(plan, options, cache, events)
-    check_disk(cache)
-    if not options.cluster:
-        check_memory(plan, events)
+    check_room(plan, cache, events, has_cluster=bool(options.cluster))
     runner = start_runner(options.runner, plan.stack_file, locks.toolchain, cache, events)
     with helpers_for(locks, options.remote, options.cluster, events) as helpers:
 

@@ -17,8 +17,7 @@ from cuwheels.files import write_atomically
 from cuwheels.inputs.download import download_sdist
 from cuwheels.inputs.git import list_tags
 from cuwheels.inputs.releases import newest_of, released_versions
-from cuwheels.inputs.source import fetch_source, unpack_source
-from cuwheels.inputs.source_locking import store_ref
+from cuwheels.inputs.source import fetch_source, store_ref, unpack_source
 from cuwheels.plan import make_plan
 from cuwheels.spec.catalog import RecipeFile, StackFile, load_recipe
 from cuwheels.spec.folders import is_installed_file

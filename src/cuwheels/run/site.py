@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cuwheels.diagnose.log import first_error
-from cuwheels.diagnose.signatures import recognise
+from cuwheels.diagnose.findings import Finding
+from cuwheels.diagnose.log import UNKNOWN, first_error
 from cuwheels.errors import BuildFailed, DiskFull
 from cuwheels.files import SOURCE_DATE_EPOCH
 from cuwheels.limits import MIB
@@ -14,6 +14,14 @@ from cuwheels.run.process import run_job
 from cuwheels.run.runner import Job, Mount, Runner
 
 NEARLY_FULL = 128 * MIB
+
+
+@dataclass(frozen=True)
+class Ended:
+    code: int
+    error: str = ""
+    """The first real one in the log."""
+    known: Finding | None = None
 
 
 @dataclass(frozen=True)
@@ -60,15 +68,16 @@ class Site:
         tick: Callable[[], None] = lambda: None,
         gpu: bool = False,
         folder: str = "",
-    ) -> tuple[int, str]:
-        """Run a command in the work folder; return its exit code and its first real error."""
+    ) -> Ended:
+        """Run a command in the work folder."""
         start = self.log.stat().st_size if self.log.exists() else 0
         job = Job(argv, self.seen("work") / folder, self.env, list(self.mounts.values()), gpu)
         code = run_job(self.runner, job, self.log, tick)
         if not code:
-            return 0, ""
-        error = first_error(self.log, start)
-        return code, error.text if error else f"exit code {code}"
+            return Ended(0)
+        if not (error := first_error(self.log, start)):
+            return Ended(code, f"exit code {code}")
+        return Ended(code, error.text, None if error.finding == UNKNOWN else error.finding)
 
     def run(
         self,
@@ -78,15 +87,15 @@ class Site:
         folder: str = "",
     ) -> None:
         """Run a command that has to succeed; `what` names it in the error."""
-        code, error = self.attempt(*argv, tick=tick, folder=folder)
-        if code:
-            known = recognise(error)
+        ended = self.attempt(*argv, tick=tick, folder=folder)
+        if ended.code:
+            message, known = f"{what} failed: {ended.error}", ended.known
             # On a full disk the log may end before the reason, and cicc blames the memory.
             is_full = shutil.disk_usage(self.host("work")).free < NEARLY_FULL
             if is_full or (known and known.code == "disk-full"):
-                raise DiskFull(f"{what} failed: {error}")
+                raise DiskFull(message)
             advice = f"[{known.code}] {known.message} {known.fix}\n" if known else ""
-            raise BuildFailed(f"{what} failed: {error}", f"{advice}The full log is {self.log}")
+            raise BuildFailed(message, f"{advice}The full log is {self.log}")
 
 
 def site_packages(prefix: Path, python: str) -> Path:

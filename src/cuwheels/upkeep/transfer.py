@@ -2,6 +2,7 @@
 
 import re
 import tarfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,8 +35,9 @@ def export_results(cache: Cache, path: Path) -> int:
             for entry in sorted(folder.rglob("*")):
                 name = str(entry.relative_to(folder))
                 if re.fullmatch(pattern, name) and not entry.is_symlink():
-                    tar.add(entry, f"{kind}/{name}", recursive=False)
-                    count += 1
+                    with suppress(FileNotFoundError):  # pruned since it was listed
+                        tar.add(entry, f"{kind}/{name}", recursive=False)
+                        count += 1
     return count
 
 

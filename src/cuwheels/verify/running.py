@@ -6,10 +6,9 @@ from packaging.version import Version
 
 from cuwheels.binary.coverage import best, service
 from cuwheels.diagnose.findings import Finding
-from cuwheels.diagnose.signatures import recognise
 from cuwheels.files import write_atomically
 from cuwheels.plan import Plan
-from cuwheels.run.site import Site
+from cuwheels.run.site import Ended, Site
 from cuwheels.spec.archs import Arch
 from cuwheels.verify.subject import Subject
 
@@ -27,23 +26,21 @@ def run_smoke_tests(subjects: Sequence[Subject], site: Site) -> Iterator[Finding
             if (tagged := plan.recipe.wheel_name) not in present:
                 yield _not_run(subject, f"that needs {tagged}", "Verify the two together.")
         else:
-            code, error = _run_python(site, file, _smoke_test(plan))
-            if not code:
+            ended = _run_python(site, file, _smoke_test(plan))
+            if not ended.code:
                 passed[subject.name] = file
-            elif "libcuda.so.1: cannot open" in error:
+            elif "libcuda.so.1: cannot open" in ended.error:
                 yield _not_run(
                     subject, "there is no NVIDIA driver", "Verify it where there is one."
                 )
             else:
-                yield _failure(
-                    "smoke-test", f"{subject.name}: the smoke test failed: {error}", site
-                )
+                yield _failure("smoke-test", f"{subject.name}: the smoke test failed", ended, site)
     # Which package is imported first decides whose symbols win, so try both orders.
     for names in (list(passed), list(passed)[::-1]) if len(passed) > 1 else ():
-        code, error = _run_python(site, "together", "\n".join(f"import {passed[n]}" for n in names))
-        if code:
-            message = f"{', '.join(names)} work alone, but not in one process: {error}"
-            yield _failure("version-conflict", message, site)
+        ended = _run_python(site, "together", "\n".join(f"import {passed[n]}" for n in names))
+        if ended.code:
+            message = f"{', '.join(names)} work alone, but not in one process"
+            yield _failure("version-conflict", message, ended, site)
             break
 
 
@@ -58,10 +55,10 @@ def run_gpu_check(subject: Subject, site: Site, gpus: Sequence[Arch]) -> Iterato
     elif subject.plan and subject.plan.targets and _route(subject, gpus[0]) == "none":
         reason = f"the wheel is not for this machine's GPU ({gpus[0]})"
     else:
-        code, error = _run_python(site, "gpu_check", script.decode(), gpu=True)
-        if code != NO_GPU_EXIT_CODE:
-            if code:
-                yield _failure("gpu-check", f"{subject.name}: the GPU check failed: {error}", site)
+        ended = _run_python(site, "gpu_check", script.decode(), gpu=True)
+        if ended.code != NO_GPU_EXIT_CODE:
+            if ended.code:
+                yield _failure("gpu-check", f"{subject.name}: the GPU check failed", ended, site)
             return
         reason = "torch cannot use this machine's GPU"
     yield Finding("gpu-check", f"{subject.name}: GPU check not run: {reason}.", fix, "unknown")
@@ -84,7 +81,7 @@ def _smoke_test(plan: Plan) -> str:
     return f"expected = {expected!r}\n{plan.recipe.check.smoke}"
 
 
-def _run_python(site: Site, name: str, code: str, gpu: bool = False) -> tuple[int, str]:
+def _run_python(site: Site, name: str, code: str, gpu: bool = False) -> Ended:
     """From a file, since triton and torch.jit read a function's source."""
     write_atomically(site.host("work") / f"{name}.py", code.encode())  # replaces a planted link
     # NVML numbers GPUs in this order.
@@ -97,6 +94,6 @@ def _not_run(subject: Subject, reason: str, fix: str) -> Finding:
     return Finding("smoke-test", message, fix, "unknown")
 
 
-def _failure(fallback_code: str, message: str, site: Site) -> Finding:
-    known = recognise(message)
-    return Finding(known.code if known else fallback_code, message, f"The full log is {site.log}")
+def _failure(fallback_code: str, what: str, ended: Ended, site: Site) -> Finding:
+    code = ended.known.code if ended.known else fallback_code
+    return Finding(code, f"{what}: {ended.error}", f"The full log is {site.log}")
