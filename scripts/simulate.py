@@ -18,14 +18,20 @@ from cuwheels.compile.tally import DEVICE_TOOLS
 def every_run(report, journals):
     """A resumed build's report lacks the times of the earlier builds' steps."""
     builds = [[json.loads(line) for line in path.read_text().splitlines()] for path in journals]
-    latest = {}
+    found = defaultdict(list)
     for runs in [*builds, report["runs"]]:
         by_kind = defaultdict(list)
         for run in runs:
             if not run["cached"]:
                 by_kind[run["source"], run["tool"], run["target"]].append(run)
-        latest |= by_kind
-    return [run for runs in latest.values() for run in runs]
+        for kind, own in by_kind.items():
+            found[kind].append(own)
+    # A later build's host compile is only ccache's answer.
+    return [run for tries in found.values() for run in max(tries, key=cpu_seconds)]
+
+
+def cpu_seconds(runs):
+    return sum(run["cpu_seconds"] for run in runs)
 
 
 def chains_by_file(runs, targets):
@@ -76,7 +82,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("report", type=Path, help="The .report.json of a build.")
     parser.add_argument(
-        "journals", type=Path, nargs="*", help="If it resumed: each earlier .runs.jsonl, in order."
+        "journals", type=Path, nargs="*", help="If it resumed: each earlier .runs.jsonl."
     )
     parser.add_argument("--cores", type=int, nargs="+", default=[8, 64, 256])
     parser.add_argument("--targets", type=int, default=4, help="Each costs what the report's did.")
@@ -87,7 +93,7 @@ def main():
     if timed != (steps := report["steps_run"] + report["steps_cached"]):
         parser.error(f"{timed} of {steps} steps have a time: name the journals of that build alone")
     files = list(chains_by_file(runs, arguments.targets))
-    link = sum(run["cpu_seconds"] for run in runs if run["tool"] == "link")
+    link = cpu_seconds(run for run in runs if run["tool"] == "link")
     work = sum(sum(map(sum, chains)) + sum(tail) for chains, tail in files)
     longest = max(max(map(sum, chains)) + sum(tail) for chains, tail in files)
     peak = max(run["peak_memory"] for run in runs) / 2**30
