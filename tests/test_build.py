@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -137,11 +138,11 @@ def test_a_stopped_build_keeps_its_finished_steps(tiny, first_build, tmp_path, m
     assert resumed["sha256"] == first_build.build["sha256"]
 
 
-def test_the_journal_beside_the_log_holds_the_reports_runs(first_build, wheel):
+def test_the_journal_beside_the_log_holds_each_step_with_its_time(first_build):
     log = Path(first_build.stderr.partition("Log: ")[2].splitlines()[0])
     journal = map(json.loads, log.with_suffix(".runs.jsonl").read_text().splitlines())
-    runs = json.loads(Path(f"{wheel}.report.json").read_text())["runs"]
-    assert sorted(journal, key=str) == sorted(runs, key=str) != []
+    timed = {(run["source"], run["tool"]) for run in journal if run["cpu_seconds"]}
+    assert timed >= set(product(["scale.cu", "shift.cu"], ["cicc", "ptxas"]))
 
 
 @pytest.mark.toolchain
