@@ -63,6 +63,10 @@ class Result:
         return self.json["builds"][0]
 
     @property
+    def log(self):
+        return Path(self.stderr.partition("Log: ")[2].splitlines()[0])
+
+    @property
     def error_codes(self):
         return {f["code"] for f in self.json["findings"] if f["severity"] == "error"}
 

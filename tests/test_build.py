@@ -116,7 +116,7 @@ def test_a_failure_names_its_first_error_and_leaves_no_wheel(tiny, wheel, tmp_pa
     result = tiny.build(tmp_path / "dist", recipe=write_recipe(tmp_path, tiny.pin, **tables))
     assert result.code == 1
     assert error in result.json["error"]["message"]
-    assert Path(result.stderr.partition("Log: ")[2].splitlines()[0]).stat().st_size
+    assert result.log.stat().st_size
     assert not any(path.is_file() for path in (tmp_path / "dist").rglob("*"))
 
 
@@ -139,8 +139,7 @@ def test_a_stopped_build_keeps_its_finished_steps(tiny, first_build, tmp_path, m
 
 
 def test_the_journal_beside_the_log_holds_each_step_with_its_time(first_build):
-    log = Path(first_build.stderr.partition("Log: ")[2].splitlines()[0])
-    journal = map(json.loads, log.with_suffix(".runs.jsonl").read_text().splitlines())
+    journal = map(json.loads, first_build.log.with_suffix(".runs.jsonl").read_text().splitlines())
     timed = {(run["source"], run["tool"]) for run in journal if run["cpu_seconds"]}
     assert timed >= set(product(["scale.cu", "shift.cu"], ["cicc", "ptxas"]))
 

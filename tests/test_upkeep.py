@@ -74,6 +74,19 @@ def test_compile_results_move_to_another_cache(cache, tmp_path, monkeypatch):
     assert in_process("cache", "import", tmp_path / "cut.tar").code == 2
 
 
+def test_an_export_goes_on_past_an_entry_that_is_pruned_meanwhile(cache, tmp_path, monkeypatch):
+    add = tarfile.TarFile.add
+
+    def add_after_pruning(tar, *arguments, **options):
+        (cache.folder("steps") / entry_name(OLD)).unlink(missing_ok=True)
+        add(tar, *arguments, **options)
+
+    monkeypatch.setattr(tarfile.TarFile, "add", add_after_pruning)
+    assert "Exported 2 entries" in in_process("cache", "export", tmp_path / "all.tar").stdout
+    with tarfile.open(tmp_path / "all.tar") as tar:
+        assert tar.getnames() == [f"steps/{entry_name(NEW)}", OBJECT]
+
+
 def test_an_import_writes_only_whole_entries_under_their_own_names(cache, tmp_path):
     members = {
         f"steps/{entry_name(OLD)}": pack_entry(NEW, {"-o": b"another step's"}),

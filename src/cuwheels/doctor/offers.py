@@ -14,7 +14,7 @@ from cuwheels.files import file_digest
 from cuwheels.inputs.download import TIMEOUT, fetch_url, project_files
 from cuwheels.inputs.network import retried, without_logins
 from cuwheels.release.listing import LISTING_FILE, Entry, read_listing
-from cuwheels.spec.report import reported
+from cuwheels.spec.report import report_beside
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,9 @@ def _listing(base: str, folder: Path | None) -> bytes | None:
 
 def _in_folder(folder: Path) -> list[Offered]:
     wheels = sorted([*folder.glob("*.whl"), *folder.glob("*/*.whl")])
-    return [Offered(wheel.name, wheel.as_uri(), reported(wheel, "sha256")) for wheel in wheels]
+    return [
+        Offered(wheel.name, wheel.as_uri(), report_beside(wheel).get("sha256")) for wheel in wheels
+    ]
 
 
 def _on_index(base: str, project: str) -> list[Offered]:

@@ -3,7 +3,6 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import cuwheels
 from cuwheels.compile.tally import Run
@@ -11,7 +10,7 @@ from cuwheels.diagnose.findings import Finding
 from cuwheels.files import file_digest, json_digest, write_atomically
 from cuwheels.plan import Plan
 from cuwheels.spec.lock import Locks
-from cuwheels.spec.report import SUFFIX, reported
+from cuwheels.spec.report import SUFFIX, report_beside
 
 
 @dataclass(frozen=True)
@@ -49,15 +48,16 @@ def inputs_digest(plan: Plan, locks: Locks) -> str:
 
 def runner_of(wheel: Path) -> str | None:
     """None if no report of this very wheel lies beside it."""
-    return reported(wheel, "runner") if reported(wheel, "sha256") == file_digest(wheel) else None
+    fields = report_beside(wheel)
+    return fields.get("runner") if fields and fields.get("sha256") == file_digest(wheel) else None
 
 
 def current_wheel(folder: Path, inputs: str, runner: str) -> tuple[Path, Report] | None:
     """The intact wheel in `folder` that was made from `inputs`, by `runner` unless that is auto."""
     for path in sorted(folder.glob(f"*.whl{SUFFIX}")):
         wheel = path.with_name(path.name.removesuffix(SUFFIX))
+        fields = report_beside(wheel)
         try:
-            fields: dict[str, Any] = json.loads(path.read_bytes())
             if fields["inputs"] != inputs or runner not in ("auto", fields["runner"]):
                 continue
             fields["findings"] = [Finding(**finding) for finding in fields["findings"]]

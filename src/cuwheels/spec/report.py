@@ -1,14 +1,16 @@
 """Reading the report that lies beside a built wheel."""
 
 import json
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 SUFFIX = ".report.json"
 
 
-def reported(wheel: Path, key: str) -> str | None:
-    """None if there is no report, or it is damaged."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return str(json.loads(Path(f"{wheel}{SUFFIX}").read_bytes())[key])
-    return None
+def report_beside(wheel: Path) -> dict[str, Any]:
+    """Empty if there is no report, or it is damaged."""
+    try:
+        fields = json.loads(Path(f"{wheel}{SUFFIX}").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return fields if isinstance(fields, dict) else {}
