@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 from support import RECORD, in_process, made_up_wheel
 
 from cuwheels.cli.commands import COMMANDS
+from cuwheels.errors import FetchFailed, Stopped
 
 # What Python lacks on Windows.
 ELSEWHERE = """
@@ -104,3 +106,13 @@ def test_a_name_that_a_browser_changed(tmp_path, old, new):
         result = in_process(*arguments)
         assert (result.code, result.stderr.split()[-1]) == (2, str(own)), result.stderr
         assert "A browser has changed" in result.stderr
+
+
+def test_a_stopped_build_of_all_still_lists_what_failed_and_why():
+    ends = [
+        FetchFailed("git failed:\nno such host\nmore", "Retry."),
+        Stopped("Stopped.", "Resume."),
+    ]
+    with mock.patch("cuwheels.cli.builder.Builder.build", side_effect=ends):
+        result = in_process("build", "--all")
+    assert (result.code, result.stdout) == (75, "bitsandbytes  failed  git failed: no such host\n")

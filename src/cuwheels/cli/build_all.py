@@ -31,23 +31,26 @@ def build_every_recipe(
         return what.plan(recipe_file, stack_file, python, environment, cache)
 
     outcomes = []
-    for stack_file, python in matrix:
-        for outcome in build_all(stack_file, partial(plan_of, stack_file, python), build_one):
-            outcomes.append(outcome)
-            if outcome.error and outcome.status == "failed":
-                show_error(outcome.error)
+    try:
+        for stack_file, python in matrix:
+            for outcome in build_all(stack_file, partial(plan_of, stack_file, python), build_one):
+                outcomes.append(outcome)
+                if outcome.error and outcome.status == "failed":
+                    show_error(outcome.error)
+    finally:  # also after a stop, when an early failure has long scrolled away
+        if not json:
+            show_table([(o.recipe, o.status, _one_line(o)) for o in outcomes], indent="")
     ok = any(o.built for o in outcomes) and all(o.status != "failed" for o in outcomes)
     if json:
         show_json({"ok": ok, "builds": list(map(_describe_outcome, outcomes))})
-    else:
-        show_table([(o.recipe, o.status, _one_line(o)) for o in outcomes], indent="")
     return 0 if ok else 1
 
 
 def _one_line(outcome: Outcome) -> str:
     if outcome.built:
         return ", ".join(wheel.name for wheel in outcome.built.wheels)
-    return str(outcome.error).partition("\n")[0]
+    # A line that ends in a colon only announces the cause.
+    return str(outcome.error).replace(":\n", ": ", 1).partition("\n")[0]
 
 
 def _describe_outcome(outcome: Outcome) -> dict[str, object]:
