@@ -26,6 +26,7 @@ SAMPLES = {
     ],
     "causal-conv1d": ["causal_conv1d_update.cu", "causal_conv1d_fwd.cu", "causal_conv1d_bwd.cu"],
 }
+SOURCE_LINE = re.compile(r'"csrc/(?:\w+/)*(\w+\.(?:cu|cpp))",')
 
 
 def plan_of(recipe, archs="8.0", python="3.12", stack=DEFAULT_STACK):
@@ -47,14 +48,22 @@ def sample_site(plan, sources, cache, display):
     runner = start_runner("auto", plan.stack_file, locks.toolchain, cache, display)
     with build_site(plan, locks, runner, cache, display) as site:
         setup = site.host("work") / "src/setup.py"
-        source_line = r'"csrc/(?:\w+/)*(\w+\.(?:cu|cpp))",'
-        setup.write_text(re.sub(source_line, lambda m: m[0] * (m[1] in sources), setup.read_text()))
+        setup.write_text(SOURCE_LINE.sub(lambda m: m[0] * (m[1] in sources), setup.read_text()))
         yield site
 
 
 def compile_ours(plan, site, cache, display):
     """Return the wheels and the tally."""
-    return compile_wheels(plan, site, make_limits(), cache, True, display)
+    return compile_wheels(with_sample_cost(plan, site), site, make_limits(), cache, True, display)
+
+
+def with_sample_cost(plan, site):
+    """So that the progress display counts the sample's steps, and not the package's."""
+    listed = SOURCE_LINE.findall((site.host("work") / "src/setup.py").read_text())
+    files, whole = sum(name.endswith(".cu") for name in set(listed)), plan.recipe.cost
+    minutes = whole.cpu_minutes_per_target * files / whole.kernel_files
+    cost = whole.model_copy(update={"kernel_files": files, "cpu_minutes_per_target": minutes})
+    return replace(plan, recipe=plan.recipe.model_copy(update={"cost": cost}))
 
 
 def compile_stock(site):
