@@ -139,7 +139,9 @@ def test_a_stopped_build_keeps_its_finished_steps(tiny, first_build, tmp_path, m
 
 
 def test_the_journal_beside_the_log_holds_each_step_with_its_time(first_build):
-    journal = map(json.loads, first_build.log.with_suffix(".runs.jsonl").read_text().splitlines())
+    lines = first_build.log.with_suffix(".runs.jsonl").read_text().splitlines()
+    journal = [json.loads(line) for line in lines]
+    assert {run["format"] for run in journal} == {1}
     timed = {(run["source"], run["tool"]) for run in journal if run["cpu_seconds"]}
     assert timed >= set(product(["scale.cu", "shift.cu"], ["cicc", "ptxas"]))
 

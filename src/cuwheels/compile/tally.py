@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 DEVICE_TOOLS = ("cicc", "ptxas")
+JOURNAL_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Tally:
         self.runs.append(run)
         if self.journal:
             with suppress(OSError), self.journal.open("a") as file:
-                file.write(json.dumps(asdict(run)) + "\n")
+                file.write(json.dumps({"format": JOURNAL_FORMAT, **asdict(run)}) + "\n")
 
     @property
     def steps_run(self) -> int:
