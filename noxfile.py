@@ -74,9 +74,16 @@ def tests(session):
     run_python(session, "-m", "pytest", "-n2", "--dist=loadfile", *session.posargs, extra="dev")
 
 
+@nox.session(name="check-cache")
+def check_cache(session):
+    """Compare warm and uncached builds after many random edits; `-- SEED` picks other edits."""
+    session.env.update(CUWHEELS_TEST_LENGTH="20", CUWHEELS_TEST_SEED=(*session.posargs, "2")[0])
+    run_python(session, "-m", "pytest", "-n2", "tests/test_random_edits.py", extra="dev")
+
+
 @nox.session(name="check-upstream")
 def check_upstream(session):
-    """Run the checks of recipes that have not been built on upstream's nearest wheels."""
+    """Run every check on upstream's wheels from PyPI, beside the real loader."""
     run_python(session, "scripts/check_upstream.py", *session.posargs)
 
 

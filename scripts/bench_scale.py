@@ -27,7 +27,7 @@ from cuwheels.verify.subject import read_subject
 def steps(folder, count):
     """Through the real server, scheduler and cache, with no compiler behind them."""
     peaks, cache = Peaks(folder / "peaks", GIB), StepCache(folder / "steps")
-    server = StepServer(Scheduler(2, 16 * GIB), peaks, cache, {"cicc": "digest"})
+    server = StepServer(Scheduler(2, 16 * GIB), peaks, {"steps": cache}, {"cicc": "digest"})
     with server.listening(folder / "socket"):
         for n in range(count):
             with socket.socket(socket.AF_UNIX) as connected:

@@ -1,7 +1,7 @@
 """Show that one kernel file is compiled once for a whole matrix.
 
 Upstream's setup.py builds the file for each case in turn, and the device steps that ran are
-counted. ccache may not answer, so that every step has to be found in the step cache.
+counted.
 """
 
 import argparse
@@ -19,7 +19,7 @@ def sm80_steps(plan, source, display):
     """Build `source` alone, and say of each of its sm_80 steps whether it was cached."""
     tag = plan.version.partition("+")[2]
     with sample_site(plan, [source], Cache.default(), display) as site:
-        site = site.with_env({"CCACHE_RECACHE": "1", "FLASH_ATTN_LOCAL_VERSION": tag})
+        site = site.with_env({"FLASH_ATTN_LOCAL_VERSION": tag})
         _, tally = compile_ours(plan, site, Cache.default(), display)
     return [r.cached for r in tally.runs if r.tool in DEVICE_TOOLS and r.target.endswith("_80")]
 

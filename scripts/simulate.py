@@ -26,7 +26,6 @@ def every_run(report, journals):
                 by_kind[run["source"], run["tool"], run["target"]].append(run)
         for kind, own in by_kind.items():
             found[kind].append(own)
-    # A later build's host compile is only ccache's answer.
     return [run for tries in found.values() for run in max(tries, key=cpu_seconds)]
 
 

@@ -155,13 +155,10 @@ def test_real_xformers(tmp_path):
         assert "torch>=2.12.0" in opened.headers("METADATA").get_all("Requires-Dist")
 
 
-def test_a_build_cannot_write_outside_through_links_or_into_a_cache_it_was_denied(
-    tiny, wheel, tmp_path
-):
+def test_a_build_cannot_write_outside_through_links(tiny, wheel, tmp_path):
     tree = shutil.copytree(tiny.pin["git"], tmp_path / "tree")
     (tmp_path / "mine").write_text("mine")
     with (tree / "setup.py").open("a") as setup:
         setup.write(f"import os; os.symlink({str(tmp_path / 'mine')!r}, '../pack.py')\n")
-        setup.write("assert not os.path.exists('/cuwheels/ccache')\n")
     assert tiny.build(tmp_path, "--source", tree, "--no-cache").build["steps_cached"] == 0
     assert (tmp_path / "mine").read_text() == "mine"

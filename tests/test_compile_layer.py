@@ -37,7 +37,11 @@ SM80 = "-gencode=arch=compute_80,code=sm_80"
 SM90 = "-gencode=arch=compute_90,code=[sm_90,compute_90]"
 # What the layer would add by itself, so that plain nvcc can be given the same.
 SAME_FLAGS = ("--objdir-as-tempdir", "--frandom-seed=7", "--compress-mode=size")
-NO_CCACHE = {"CCACHE_RECACHE": "1"}
+
+
+def compiled(tally):
+    """The tools whose results could have come from the cache, but did not."""
+    return {r.tool for r in tally.runs if not r.cached} - {"preprocess", "fatbinary"}
 
 
 def nvcc(site, *flags, folder="out"):
@@ -86,17 +90,18 @@ def plain(tiny, site, scratch):
 def test_the_object_is_plain_nvccs_from_any_cache_state(layered, plain, flags, steps):
     expected = nvcc(plain, *flags, *SAME_FLAGS)
     cold, tally = layered(*flags, *SAME_FLAGS)
-    assert (cold == expected, tally.steps_run, tally.steps_cached) == (True, steps, 0)
-    from_steps, tally = layered(*flags, *SAME_FLAGS, env=NO_CCACHE)
-    assert (from_steps == expected, tally.steps_run, tally.steps_cached) == (True, 0, steps)
-    from_ccache, tally = layered(*flags, *SAME_FLAGS)
-    assert (from_ccache == expected, tally.runs, tally.steps_cached) == (True, [], steps)
+    assert cold == expected
+    assert (tally.steps_run, tally.steps_cached) == (steps, 0)
+    warm, tally = layered(*flags, *SAME_FLAGS)
+    assert warm == expected
+    assert tally.steps_cached == steps
+    assert compiled(tally) == set()
 
 
 def test_a_call_that_is_not_understood_runs_unchanged(layered, plain):
     expected = nvcc(plain, SM80, "-G", *SAME_FLAGS)
     for _ in range(2):
-        built, tally = layered(SM80, "-G", *SAME_FLAGS, env=NO_CCACHE)
+        built, tally = layered(SM80, "-G", *SAME_FLAGS)
         assert (built == expected, tally.steps_run) == (True, 2)
 
 
@@ -108,14 +113,19 @@ def test_a_second_target_in_another_folder_reuses_the_first(layered, plain):
 
 
 @pytest.mark.parametrize(
-    ("flags", "hits"), [([], 1), (["-Xcompiler=-O2,-g"], 0), (["-lineinfo"], 0)]
+    ("flags", "again"),
+    [
+        ([], set()),
+        (["-Xcompiler=-g"], {"cudafe++", "cicc", "host"}),
+        (["-lineinfo"], {"cicc", "ptxas", "host"}),
+    ],
 )
-def test_another_pythons_folder_reuses_the_whole_object(layered, plain, flags, hits):
+def test_another_pythons_folder_compiles_only_what_names_it(layered, plain, flags, again):
     flags = *SAME_FLAGS, SM80, *flags
     layered(*flags, folder="312")
     content, tally = layered(*flags, folder="313")
-    assert len(tally.skipped) == hits
-    assert not hits or content == nvcc(plain, *flags, folder="313")
+    assert compiled(tally) == again
+    assert content == nvcc(plain, *flags, folder="313")
 
 
 def test_two_targets_share_one_ptx_where_the_recipe_says_so(layered, plain):

@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 import pytest
+from scripted import scripted
+from servers import wait_until
 from support import Quiet, command_line, copy_stack, private_cache, serving
 
 from cuwheels.pipeline.image import base_image, lock_image
@@ -51,6 +53,18 @@ def test_ctrl_c_leaves_no_container_and_the_resumed_wheel_is_the_sandboxs(
     assert (built["runner"], built["sha256"]) == ("container", first_build.build["sha256"])
     assert built["steps_cached"] > 0
     assert containers() == before
+
+
+def test_kill_9_leaves_no_container(tiny, tmp_path):
+    recipe, source = scripted(tmp_path, "echo waiting; sleep 600")
+    logs, before = private_cache(tmp_path / "cache").folder("logs"), containers()
+    command = command_line("build", recipe, *source, "--stack", tiny.stack, "--out", tmp_path)
+    env = os.environ | {"CUWHEELS_CACHE": str(tmp_path / "cache")}
+    with subprocess.Popen(command, env=env) as process:
+        wait_until(lambda: any("waiting" in log.read_text() for log in logs.glob("*.log")), 300)
+        assert containers() > before
+        process.kill()
+    wait_until(lambda: containers() == before)
 
 
 @pytest.mark.parametrize("name", ["container", "sandbox"])

@@ -21,6 +21,7 @@ def test_progress_is_a_live_line_only_on_a_terminal(capsys, monkeypatch, termina
 
 
 def test_time_left_follows_the_measured_steps():
-    tally = Tally([Run("cicc", "a", "", seconds=50), Run("ptxas", "a", "", seconds=10)], [2])
+    cached = [Run(tool, "b", "", cached=True) for tool in ("cicc", "ptxas", "host")]
+    tally = Tally([Run("cicc", "a", "", seconds=50), Run("ptxas", "a", "", seconds=10), *cached])
     assert tally.seconds_left(total=12, cores=2, expected_seconds=None) == 8 * 30 / 2
     assert Tally().seconds_left(total=12, cores=2, expected_seconds=600) == 300

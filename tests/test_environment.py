@@ -85,7 +85,10 @@ def test_a_wheel_is_installed_beside_a_real_torch_which_stays_as_it_was(tiny, wh
         conda.install(base.interpreter, prefix, prefix, tiny.cache)
         pypi.install(base.packages, python, tiny.cache)
         before = read_environment(python).packages
-        assert tiny.build(tiny.folder / "dist", "--env", python, "--install").build["up_to_date"]
+        built = tiny.build(tiny.folder / "dist", "--env", python, "--install").build
+        assert built["up_to_date"]
+        checks = {check["name"]: check["status"] for check in built["in_environment"]["checks"]}
+        assert checks == {"smoke test": "passed", "linking": "passed"}
         assert read_environment(python).packages == before | {
             "tiny-ext": "1.0+torch2.12.0.cu133.sm80"
         }

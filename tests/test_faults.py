@@ -31,7 +31,7 @@ class Trial:
     def __init__(self, tiny, wheel, folder):
         self.tiny, self.wheel, self.out = tiny, wheel, folder / "dist"
         self.cache = private_cache(folder / "cache")
-        for name in ("ccache", "steps"):
+        for name in ("objects", "steps"):
             shutil.copytree(tiny.cache.folder(name), self.cache.folder(name), dirs_exist_ok=True)
 
     def start(self, small=None, size="", out=None):
@@ -46,7 +46,7 @@ class Trial:
         return subprocess.Popen(command, env=env, text=True, **pipes)
 
     def forget_objects(self):
-        shutil.rmtree(self.cache.folder("ccache"))
+        shutil.rmtree(self.cache.folder("objects"))
 
     def assert_recovers(self):
         assert not list(self.out.glob("*/*.whl"))
@@ -101,9 +101,7 @@ def test_a_full_disk_at_the_start_in_the_cache_midway_and_at_the_end(trial):
     trial.out.mkdir(exist_ok=True)
     assert "is full" in message(trial.start(trial.out, "4k"))
 
-    objects = trial.cache.folder("ccache").rename(trial.out.with_name("objects"))
     assert "is full" in message(trial.start(trial.cache.folder("steps"), "4k"))
-    shutil.copytree(objects, trial.cache.folder("ccache"), dirs_exist_ok=True)
     trial.assert_recovers()
 
 
@@ -154,9 +152,10 @@ def test_two_builds_share_a_damaged_cache_while_it_is_pruned(trial, monkeypatch)
 
 
 def test_damaged_objects_are_compiled_again(trial):
-    for entry in trial.cache.folder("ccache").glob("*/*/*"):
-        if entry.is_file() and entry.name != "stats" and entry.stat().st_size < 50_000:
-            entry.write_bytes(entry.read_bytes()[:-9] + bytes(9))
+    small = [e for e in trial.cache.folder("objects").glob("*/*") if e.stat().st_size < 20_000]
+    assert small
+    for entry in small:
+        entry.write_bytes(entry.read_bytes()[:-9] + bytes(9))
     trial.assert_recovers()
 
 

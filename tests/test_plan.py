@@ -1,5 +1,5 @@
 import pytest
-from support import copy_stack, in_process
+from support import copy_stack, in_process, write_recipe
 
 from cuwheels.plan import GpuRequest, make_plan
 from cuwheels.spec.archs import parse_archs
@@ -123,3 +123,25 @@ def test_a_package_gets_the_targets_in_its_own_dialect():
     env = make_plan(load_recipe("flash-attn"), load_stack(DEFAULT_STACK), request).build_env
     assert env["FLASH_ATTN_CUDA_ARCHS"] == "80;120"
     assert env["TORCH_CUDA_ARCH_LIST"] == "8.0;12.0"
+
+
+@pytest.mark.parametrize("archs", ["10.3", "Blackwell"])
+def test_a_gpu_that_the_toolkit_lacks_is_served_by_an_older_target(archs):
+    stack = "--stack", "torch2.7.1-cu128"
+    planned = in_process("plan", "causal-conv1d", *stack, "--archs", archs, "--json").build
+    assert planned["gpus"]["10.3"] == "sm_100"
+
+
+def test_all_names_what_it_skips_and_stops_at_any_other_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (recipes := tmp_path / "cuwheels/recipes").mkdir(parents=True)
+    pin = {"version": "1.0", "sdist-sha256": "0" * 64}
+    write_recipe(recipes, pin | {"torch": "<1"})
+    (skipped,) = in_process("plan", "--all", "--json").json["skipped"]
+    assert "tiny-ext has no pin" in skipped["reason"]
+    assert "no wheel for Python 3.99" in in_process("plan", "--all", "--python", "3.99").stderr
+    stack = copy_stack(tmp_path, "torch2.11.0-cu130")
+    stack.write_text(stack.read_text().replace('gcc = "13"', 'gcc = "99"'))
+    result = in_process("plan", "--all", "--stack", DEFAULT_STACK, "--stack", stack)
+    assert result.code == 2
+    assert "gcc 99 is too new" in result.stderr

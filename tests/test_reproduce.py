@@ -18,10 +18,10 @@ def with_record(wheel, folder, **changes):
 
 def test_a_wheel_is_reproduced_without_the_cache_or_the_environment(tiny, wheel):
     env = {"TORCH_CUDA_ARCH_LIST": "9.0"}
-    before = {path: path.stat().st_mtime_ns for path in tiny.cache.folder("ccache").rglob("*")}
+    before = {path: path.stat().st_mtime_ns for path in tiny.cache.folder("objects").rglob("*")}
     result = tiny.run("reproduce", wheel, "--recipe", tiny.recipe, env=env)
     assert (result.code, result.json) == (0, {"ok": True, "differences": []})
-    assert before == {p: p.stat().st_mtime_ns for p in tiny.cache.folder("ccache").rglob("*")}
+    assert before == {p: p.stat().st_mtime_ns for p in tiny.cache.folder("objects").rglob("*")}
 
 
 def test_a_mismatch_names_the_file_the_section_and_the_kernel(tiny, wheel, tmp_path):

@@ -42,13 +42,13 @@ def serve(tmp_path, tmp_path_factory):
     (tmp_path / "ptxas").write_text(TOOL)
     (tmp_path / "ptxas").chmod(0o755)
     socket = tmp_path_factory.mktemp("s") / "s"
-    config = Config(str(socket), None, ".", [], True, [], False, {})
+    config = Config(str(socket), True, ".", [], True, [], False, {})
     (tmp_path / "config.json").write_text(json.dumps(asdict(config)))
 
     @contextmanager
     def serving(cores=2, memory=1000 * MIB, unknown=MIB):
         peaks, cache = Peaks(tmp_path / "peaks", unknown), StepCache(tmp_path / "steps")
-        server = StepServer(Scheduler(cores, memory), peaks, cache, {"ptxas": "digest"})
+        server = StepServer(Scheduler(cores, memory), peaks, {"steps": cache}, {"ptxas": "digest"})
         with server.listening(socket):
             yield server
         socket.unlink()

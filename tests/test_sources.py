@@ -1,7 +1,9 @@
+import http.server
 import os
+from pathlib import Path
 
 import pytest
-from support import cutting_short, git, serving, tiny_index, tiny_repository
+from support import commit_all, cutting_short, git, serving, tiny_index, tiny_repository
 
 from cuwheels.cache import Cache
 from cuwheels.errors import BuildFailed, FetchFailed
@@ -120,3 +122,33 @@ def test_pips_settings_reach_every_client(tmp_path, monkeypatch):
 
     (tmp_path / "uv.toml").write_text('[[index]]\nurl = "http://uv"\ndefault = true\n')
     assert network.package_index() == "http://uv"
+
+
+def test_no_filter_hash_or_template_of_this_machine_changes_an_export(
+    tmp_path, checkout, monkeypatch
+):
+    repository = Path(tiny_repository(tmp_path)["git"])
+    for folder in (repository / "third_party/common", repository):
+        (folder / ".gitattributes").write_text("* filter=lfs\n")
+        commit = commit_all(folder)
+    git(repository / "third_party/common", "push", tmp_path / "common", "HEAD:refs/heads/new")
+    (tmp_path / "gitconfig").write_text('[filter "lfs"]\nsmudge = echo changed\n')
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    monkeypatch.setenv("GIT_DEFAULT_HASH", "sha256")
+    tree = checkout({"version": "1.0", "git": str(repository), "commit": commit})
+    assert "FACTOR" in (tree / HEADER).read_text()
+    assert "setup(" in (tree / "setup.py").read_text()
+
+
+def test_a_server_that_wants_a_login_is_named_at_once(tmp_path, checkout):
+    asked = []
+
+    class Refusing(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(401)
+
+    with serving(tmp_path, Refusing) as url, pytest.raises(FetchFailed) as failure:
+        checkout({"version": "1.0", "git": f"{url}/private", "commit": "0" * 40})
+    assert "wants a login" in failure.value.fix
+    assert len(asked) == 1

@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from support import Quiet, in_process, serving
+from support import Quiet, copy_stack, in_process, serving
 
 from cuwheels.cache import Cache
 from cuwheels.errors import BadInput, FetchFailed
@@ -148,3 +148,15 @@ def test_a_torch_whose_name_hides_its_cuda_is_judged_by_what_it_brings(tmp_path,
     wheel = torch_wheel(tmp_path, "2.12.0", requires="nvidia-cuda-runtime-cu12")
     with pytest.raises(BadInput, match="built for CUDA 12"):
         install_torch(new_stack([str(wheel)], "13.3"))
+
+
+def test_lock_asks_no_container_engine_if_another_runner_is_chosen(tmp_path, monkeypatch):
+    engine = tmp_path / "engine"
+    engine.write_text(f"#!/bin/sh\ntouch {tmp_path}/asked; exit 1\n")
+    engine.chmod(0o755)
+    monkeypatch.setenv("CUWHEELS_ENGINE", str(engine))
+    lock = "lock", "xformers", "--stack", copy_stack(tmp_path), "--python", "3.12"
+    assert in_process(*lock).code == 0
+    assert not (tmp_path / "asked").exists()
+    assert in_process(*lock, "--runner", "auto").code == 0
+    assert (tmp_path / "asked").exists()

@@ -67,9 +67,9 @@ def test_compile_results_move_to_another_cache(cache, tmp_path, monkeypatch):
     in_process("cache", "export", tmp_path / "all.tar")
     monkeypatch.setenv("CUWHEELS_CACHE", str(tmp_path / "other"))
     assert (
-        "3 entries added, 0 refused" in in_process("cache", "import", tmp_path / "all.tar").stdout
+        "2 entries added, 0 refused" in in_process("cache", "import", tmp_path / "all.tar").stdout
     )
-    assert left(Cache.default()) == ["ccache", "steps", "steps"]
+    assert left(Cache.default()) == ["steps", "steps"]
     (tmp_path / "cut.tar").write_bytes((tmp_path / "all.tar").read_bytes()[: 2**19])
     assert in_process("cache", "import", tmp_path / "cut.tar").code == 2
 
@@ -82,7 +82,7 @@ def test_an_export_goes_on_past_an_entry_that_is_pruned_meanwhile(cache, tmp_pat
         add(tar, *arguments, **options)
 
     monkeypatch.setattr(tarfile.TarFile, "add", add_after_pruning)
-    assert "Exported 2 entries" in in_process("cache", "export", tmp_path / "all.tar").stdout
+    assert "Exported 1 entries" in in_process("cache", "export", tmp_path / "all.tar").stdout
     with tarfile.open(tmp_path / "all.tar") as tar:
         assert tar.getnames() == [f"steps/{entry_name(NEW)}", OBJECT]
 

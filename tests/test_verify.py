@@ -6,9 +6,9 @@ import sys
 import zipfile
 
 import pytest
-from support import SMOKE, repack, replace_in, write_recipe
+from support import RECORD, SMOKE, in_process, made_up_wheel, repack, replace_in, write_recipe
 
-from cuwheels.binary.elf import read_binary
+from cuwheels.binary.elf import fatbin_entries, parsing, read_binary
 from cuwheels.run.site import python_site, site_packages
 from cuwheels.spec.archs import Arch
 from cuwheels.verify.running import run_gpu_check
@@ -273,3 +273,85 @@ def test_a_symbol_that_the_policy_bans(tiny, with_library, site):
 
 def test_one_package_twice(tiny, wheel):
     assert_fails(tiny.verify(wheel, wheel), "version-conflict", "Two of the wheels are tiny-ext")
+
+
+KERNEL = "__global__ void k(float *p) { *p = 1; }"
+SM80 = "-gencode=arch=compute_80,code=sm_80"
+
+
+@pytest.fixture
+def two_files(with_library, site):
+    """A library with one CUDA file for the planned 8.0, and one only for 9.0."""
+    (site.host("work") / "other.cu").write_text(KERNEL.replace(" k(", " other("))
+    sm90 = SM80.replace("80", "90")
+    site.run("nvcc", "nvcc", "-Xcompiler=-fPIC", sm90, "-c", "other.cu")
+    return with_library(KERNEL, SM80, "other.o", "-cudart=shared", suffix="cu")
+
+
+def test_every_cuda_file_needs_every_target(tiny, two_files):
+    assert "extra.so lacks sm_80 in 1 of its 2 CUDA files" in tiny.verify(two_files).stdout
+
+
+def test_a_gpu_that_only_some_files_serve_is_served_in_part(two_files, tmp_path):
+    assert "native, in part: extra.so" in in_process("inspect", two_files).stdout
+    in_process("index", two_files.parent, "--out", tmp_path / "site")
+    assert "yes, in part" in (tmp_path / "site/README.md").read_text()
+
+
+def test_damaged_device_code_and_files_that_are_no_binaries(tiny, wheel, tmp_path):
+    def damage(tree):
+        (path,) = tree.glob("tiny_ext/_C*")
+        with path.open("r+b") as file:
+            with parsing(file) as elf:
+                entry = list(fatbin_entries(elf))[-1]
+            file.seek(entry.offset)
+            file.write(b"\xff" * 16)
+        (tree / "lib.so.1").write_text("<html>")
+        (tree / "k.cubin").touch()
+        (tree / "weights").write_text("version https://git-lfs.github.com/spec/v1\n")
+
+    findings = tiny.verify(repack(wheel, tmp_path, damage)).json["findings"]
+    assert [f["code"] for f in findings if f["severity"] == "error"] == [
+        "contents",
+        *["damaged"] * 3,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("abi", "words"), [("stable", "outside torch's stable ABI"), ("none", "links torch")]
+)
+def test_an_untrue_claim_about_torchs_abi(tiny, wheel, tmp_path, abi, words):
+    recipe = write_recipe(tmp_path, tiny.pin, wheel={"torch-abi": abi})
+    assert_fails(tiny.verify(wheel, recipe=recipe), "torch-abi", words)
+
+
+def test_a_library_that_declares_a_newer_processor(tiny, with_library):
+    broken = with_library("int f() { return 0; }", "-march=x86-64-v3", "-mneeded")
+    assert_fails(tiny.verify(broken), "cpu-features", "needs x86-64-v3")
+
+
+def test_a_smoke_test_that_hangs_is_stopped(tiny, wheel, tmp_path):
+    recipe = write_recipe(tmp_path, tiny.pin, check={"smoke": "while True: pass", "seconds": 1})
+    assert_fails(tiny.verify(wheel, recipe=recipe), "smoke-test", "stopped after 1 s")
+
+
+def test_a_wheel_that_was_never_imported_is_published_only_on_request(tiny, wheel, tmp_path):
+    smoke = "raise ImportError('libcuda.so.1: cannot open shared object file')"
+    recipe = write_recipe(tmp_path, tiny.pin, check={"smoke": smoke})
+    publish = "publish", wheel.parent, "--to", tmp_path / "to", "--recipe", recipe
+    assert "tiny-ext was never imported" in tiny.run(*publish, "--allow-partial").stderr
+    assert tiny.run(*publish, "--allow-partial", "--allow-untested").code == 0
+
+
+def test_zstd_raises_the_driver_that_cuda_12_needs(site, tmp_path):
+    (site.host("work") / "z.cu").write_text(KERNEL)
+    flags = "-Xfatbin=-compress-all", "--compress-mode=size"
+    site.run("nvcc", "nvcc", "-fatbin", SM80, *flags, "z.cu")
+    wheel = made_up_wheel(tmp_path / "dist", "z", "1", RECORD, cuda="12.9")
+    with zipfile.ZipFile(wheel, "a") as archive:
+        archive.write(site.host("work") / "z.fatbin", "z.fatbin")
+    in_process("index", wheel.parent, "--out", tmp_path / "site")
+    assert "needs NVIDIA driver 550" in (tmp_path / "site/README.md").read_text()
+    doctor = "doctor", wheel, "--env", sys.executable, "--gpu=8.0", "--json"
+    assert in_process(*doctor, "--driver=535.1").error_codes == {"driver-too-old"}
+    assert in_process(*doctor, "--driver=550.1").error_codes == set()

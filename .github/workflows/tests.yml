@@ -16,6 +16,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # the tests install earlier releases
       - uses: ./.github/actions/set-up
       - run: ./nox -s lint tests
         env:

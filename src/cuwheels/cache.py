@@ -1,7 +1,7 @@
 """The one folder that holds everything cuwheels keeps between runs."""
 
 import os
-import shutil
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -11,9 +11,12 @@ import platformdirs
 from filelock import FileLock
 
 from cuwheels.errors import FetchFailed
-from cuwheels.files import json_digest
+from cuwheels.files import json_digest, remove_tree
+from cuwheels.installs import MARKER, code_digest, is_intact, mark_complete
 
 LAYOUT_VERSION = "v1"
+
+Install = Callable[[Path], None]
 
 
 @dataclass(frozen=True)
@@ -61,24 +64,43 @@ class Cache:
 
     def if_installed(self, kind: str, contents: object) -> Path | None:
         path = self._install_path(kind, contents)
-        return path if (path / ".complete").exists() else None
+        return path if (path / MARKER).exists() else None
 
-    def installed(self, kind: str, contents: object, install: Callable[[Path], None]) -> Path:
-        """Return the folder that holds `contents`, calling `install` if it is not complete.
+    def installed(
+        self, kind: str, contents: object, install: Install, *edits: Callable[..., object]
+    ) -> Path:
+        """Return the folder that holds `contents`, calling `install` unless it is intact.
 
-        Prefixes embed their own path, so they are filled in place and marked when done.
+        It is filled again if it has lost a file, or if the code of `install` or `edits` has
+        changed. Prefixes embed their own path, so they are filled in place and marked when done.
         """
         self.folder("installed")
-        path = self._install_path(kind, contents)
-        complete = path / ".complete"
+        path, code = self._install_path(kind, contents), code_digest([install, *edits])
         with FileLock(f"{path}.lock"):
-            if not complete.exists():
-                shutil.rmtree(path, ignore_errors=True)
-                path.mkdir()
-                install(path)
-                complete.touch()
+            if not is_intact(path, code):
+                with _set_aside(path):
+                    path.mkdir()
+                    install(path)
+                    mark_complete(path, code)
             path.touch()  # pruning takes what was used longest ago
         return path
 
     def _install_path(self, kind: str, contents: object) -> Path:
         return self.root / LAYOUT_VERSION / "installed" / f"{kind}-{json_digest(contents)[:16]}"
+
+
+@contextmanager
+def _set_aside(path: Path) -> Iterator[None]:
+    """A running build may have the old folder mounted, so only pruning removes it."""
+    if not (path / MARKER).exists():
+        remove_tree(path)
+        yield
+        return
+    aside = path.rename(path.with_name(f"replaced-{secrets.token_hex(8)}"))
+    try:
+        yield
+    except BaseException:
+        remove_tree(path)
+        aside.rename(path)
+        raise
+    os.utime(aside, (0, 0), follow_symlinks=False)

@@ -19,7 +19,11 @@ class BadInput(CuwheelsError):
     exit_code = 2
 
 
-class NoPin(BadInput):
+class Unsuited(BadInput):
+    """A sound recipe that is not for this stack, Python or GPU, which `--all` passes over."""
+
+
+class NoPin(Unsuited):
     """A recipe has no version for this stack."""
 
 

@@ -1,10 +1,13 @@
-"""Hashing, and writing that a crash cannot leave half done."""
+"""Hashing, and writing and removing that a crash cannot leave half done."""
 
 import hashlib
 import json
+import os
 import secrets
+import shutil
+import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 SOURCE_DATE_EPOCH = 315532800  # 1980-01-01, the earliest date that a zip file can hold
@@ -13,6 +16,12 @@ SOURCE_DATE_EPOCH = 315532800  # 1980-01-01, the earliest date that a zip file c
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def file_state(path: Path) -> tuple[int, ...]:
+    """It changes whenever the file's content may have."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def json_digest(value: object) -> str:
@@ -39,3 +48,31 @@ def write_atomically(path: Path, content: bytes) -> None:
 def write_script(path: Path, body: str) -> None:
     write_atomically(path, f"#!/bin/sh\n{body}\n".encode())
     path.chmod(0o755)
+
+
+def remove_tree(path: Path) -> None:
+    """Also if it is absent, or holds directories that their owner may not write or read."""
+    if not path.exists():
+        return
+    with suppress(PermissionError):
+        path.chmod(0o700)
+    for top, folders, _ in os.walk(path):
+        for folder in (Path(top, name) for name in folders):
+            with suppress(PermissionError):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+    shutil.rmtree(path)
+
+
+@contextmanager
+def if_killed(*command: str | Path) -> Iterator[None]:
+    """Run `command` if this process dies inside the block with no chance to clean up."""
+    watch = ["/bin/sh", "-c", 'read -r ended || exec "$@"', "-", *command]
+    quiet = subprocess.DEVNULL
+    watcher = subprocess.Popen(
+        watch, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+    )
+    try:
+        yield
+    finally:
+        watcher.communicate(b"\n")

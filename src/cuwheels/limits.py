@@ -8,6 +8,7 @@ METADATA_FILE = 128 * MIB
 CACHE_ENTRY = 4 * GIB
 UNPACKED_SIZE = 32 * GIB
 ENTRIES = 500_000
+TOML_WORK = 5_000_000
 
 
 def refuse_oversized(name: object, entries: int, size: int) -> None:

@@ -47,13 +47,46 @@ def usable_memory(root: Path = CGROUP_ROOT, own: Path = OWN_CGROUPS) -> int:
     return max(0, min(limits))
 
 
-def gpu_capabilities() -> list[str]:
-    """Compute capabilities such as "8.6", one per GPU; empty without a driver."""
+@dataclass(frozen=True)
+class Gpu:
+    capability: str
+    """Such as "8.6"."""
+    name: str
+    """For CUDA_VISIBLE_DEVICES: its UUID, or its index if it gives none."""
+
+
+def gpus() -> list[Gpu]:
+    """Those that answer and that CUDA_VISIBLE_DEVICES shows, in its order."""
+    found: dict[str, Gpu] = {}
     with _nvml() as nvml:
         nvml.nvmlInit()
-        handles = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount()))
-        return ["{}.{}".format(*nvml.nvmlDeviceGetCudaComputeCapability(h)) for h in handles]
-    return []
+        for index in range(nvml.nvmlDeviceGetCount()):
+            with suppress(nvml.NVMLError):  # one that has fallen off the bus
+                handle = nvml.nvmlDeviceGetHandleByIndex(index)
+                capability = "{}.{}".format(*nvml.nvmlDeviceGetCudaComputeCapability(handle))
+                found[str(index)] = Gpu(capability, str(index))
+                found[str(index)] = Gpu(capability, nvml.nvmlDeviceGetUUID(handle))
+    return _visible(found, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def gpu_capabilities() -> list[str]:
+    """One per GPU; empty without a driver."""
+    return [gpu.capability for gpu in gpus()]
+
+
+def _visible(by_index: dict[str, Gpu], setting: str | None) -> list[Gpu]:
+    """As in CUDA, the list ends at the first entry that names no GPU."""
+    if setting is None or setting.strip().startswith("MIG-"):  # a slice of one of them
+        return list(by_index.values())
+    visible = []
+    for word in map(str.strip, setting.split(",")):
+        named = [
+            gpu for gpu in by_index.values() if word[:4] == "GPU-" and gpu.name.startswith(word)
+        ]
+        if not (gpu := by_index.get(word) or (named[0] if len(named) == 1 else None)):
+            break
+        visible.append(gpu)
+    return visible
 
 
 def driver() -> tuple[str, str] | None:

@@ -7,7 +7,8 @@ from string import Template
 
 from packaging.version import Version
 
-from cuwheels.errors import BadInput
+from cuwheels.diagnose.findings import first_few
+from cuwheels.errors import BadInput, Unsuited
 from cuwheels.spec.archs import Arch, dialects, merge, parse_archs
 from cuwheels.spec.catalog import Patch, RecipeFile, StackFile
 from cuwheels.spec.facts import Toolkit, known_toolkit
@@ -34,6 +35,8 @@ class Selection:
     """Joins the local tag when the version alone would not tell it from a release."""
     extras: dict[str, Fixed] = field(default_factory=dict)
     """The recipe's extra sources, once they are locked."""
+    left_out: tuple[str, ...] = field(default=(), repr=False)
+    """What a local tree holds that was taken for build output."""
 
     @classmethod
     def of(cls, pin: Pin) -> "Selection":
@@ -148,6 +151,11 @@ class Plan:
         notes = self.wheel_notes
         if (proof := self.recipe.proof) and proof.level != "built and verified":
             notes.append(f"This recipe has never been built whole: {proof.level}. {proof.detail}")
+        if left_out := self.source.left_out:
+            notes.append(
+                f"Left out as build output: {first_few(list(left_out))}. "
+                "A file that git tracks is always packed."
+            )
         if not self.stack.nvcc_has_seed:
             notes.append("Reproducibility is unproven: below CUDA 12.9, nvcc has no seed option.")
         return notes
@@ -191,10 +199,9 @@ def make_plan(
         )
 
     def serve(gpus: tuple[Arch, ...]) -> dict[Arch, Arch | None]:
-        closest = {gpu: _target_for(gpu, recipe.cuda) for gpu in gpus}
         return {
-            g: t if t and not why_not_compiled(t, stack, toolkit) else None
-            for g, t in closest.items()
+            gpu: _target_for(gpu, recipe.cuda, lambda t: not why_not_compiled(t, stack, toolkit))
+            for gpu in gpus
         }
 
     usual = recipe.cuda.default_gpus or stack.gpus
@@ -203,7 +210,7 @@ def make_plan(
     unserved = [gpu for gpu, target in served_by.items() if target is None]
     if unserved and (request or len(unserved) == len(served_by)):
         reason = why_not_compiled(unserved[0], stack, toolkit) or _what_it_builds(recipe.cuda)
-        raise BadInput(
+        raise Unsuited(
             f"{recipe.name} cannot be built for {' '.join(map(str, unserved))} "
             f"(from {origin}): {reason}.",
             "Pass --archs with GPUs that it can serve, or choose another --stack.",
@@ -232,16 +239,17 @@ def check_python_version(python: str) -> str:
     return python
 
 
-def _target_for(wanted: Arch, cuda: Cuda) -> Arch | None:
+def _target_for(wanted: Arch, cuda: Cuda, is_compiled: Callable[[Arch], bool]) -> Arch | None:
     """The closest target that runs on a GPU; a suffix asks for exactly that target."""
-    if cuda.targets is not None and wanted in cuda.targets:
+    if cuda.targets is not None and wanted in cuda.targets and is_compiled(wanted):
         return wanted
     if wanted == wanted.gpu:
-        usable = [t for t in cuda.targets or [wanted] if t.cubin_runs_on(wanted)]
+        older = [Arch(wanted.major, minor) for minor in range(wanted.minor + 1)]
+        usable = [t for t in cuda.targets or older if t.cubin_runs_on(wanted) and is_compiled(t)]
         return max(usable, default=None)
     suffixes = {wanted.suffix, "+PTX" if wanted.ptx else ""} - {""}
     known = cuda.targets is None or bool({wanted.gpu, replace(wanted, ptx=False)} & {*cuda.targets})
-    return wanted if known and suffixes <= set(cuda.suffixes) else None
+    return wanted if known and suffixes <= set(cuda.suffixes) and is_compiled(wanted) else None
 
 
 def _targets(served_by: dict[Arch, Arch | None], cuda: Cuda) -> tuple[Arch, ...]:

@@ -1,12 +1,15 @@
 """C++ symbol names as people write them."""
 
 import ctypes
+import re
 from functools import cache
 from typing import Any
 
 from cuwheels.diagnose.findings import first_few
 
 TORCH_SYMBOL = r"_Z\D*(3c10|2at|5torch|6caffe2)|aoti_torch_|torch_|THP"
+TORCH_LIBRARY = re.compile(r"lib(c10|torch)")
+CUDA_LIBRARY = re.compile(r"lib(cu(da|blas|dnn|fft|rand|solver|sparse|pti|file)|nv|nccl|npp)")
 
 
 def demangle(symbol: str) -> str:

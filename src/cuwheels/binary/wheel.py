@@ -1,5 +1,8 @@
 """Reading a wheel without installing it or running anything from it."""
 
+import csv
+import io
+import lzma
 import re
 import shlex
 import shutil
@@ -9,7 +12,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from email.message import Message
-from email.parser import BytesHeaderParser
+from email.parser import HeaderParser
+from itertools import islice
 from pathlib import Path
 from typing import IO
 from urllib.parse import unquote
@@ -17,9 +21,18 @@ from urllib.parse import unquote
 from cuwheels.binary import elf, fatbin
 from cuwheels.binary.elf import Binary
 from cuwheels.errors import BadInput
-from cuwheels.limits import METADATA_FILE, MIB, refuse_oversized
+from cuwheels.limits import ENTRIES, METADATA_FILE, MIB, TEXT_FILE, refuse_oversized
+from cuwheels.text import one_line
 
 _GET_IT_AGAIN = "Download or build the wheel again."
+_CORRUPTION = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, csv.Error),
+    *(EOFError, NotImplementedError, UnicodeDecodeError),
+)
+_ENCRYPTED = 0x1
+_MOST_FIELDS = 10_000
+_BINARY_NAME = re.compile(r".*\.(so(\.\d+)*|cubin|fatbin)")
+_LINKER_SCRIPT = re.compile(rb"/\* G|INPU|GROU")
 
 
 class Wheel:
@@ -28,6 +41,10 @@ class Wheel:
         self.archive = archive
         self.names = [member.filename for member in archive.infolist() if not member.is_dir()]
         refuse_oversized(path, len(self.names), sum(each.file_size for each in archive.infolist()))
+        if odd := next((name for name in self.names if one_line(name) != name), None):
+            raise BadInput(f"{path}: the name {odd!a} holds a control character.", _GET_IT_AGAIN)
+        if any(member.flag_bits & _ENCRYPTED for member in archive.infolist()):
+            raise BadInput(f"{path} has a password, which no installer can give.", _GET_IT_AGAIN)
         roots = {name.partition("/")[0] for name in self.names}
         folders = [root for root in roots if root.endswith(".dist-info")]
         if len(folders) != 1:
@@ -36,29 +53,52 @@ class Wheel:
             )
         self.dist_info = folders[0]
 
-    def metadata_file(self, name: str) -> bytes | None:
+    def metadata_file(self, name: str, limit: int = METADATA_FILE) -> bytes | None:
         path = f"{self.dist_info}/{name}"
         if path not in self.names:
             return None
-        if self.archive.getinfo(path).file_size > METADATA_FILE:
-            limit = f"{METADATA_FILE // MIB} MiB"
-            raise BadInput(f"{self.path}: {name} is over the limit of {limit}.", _GET_IT_AGAIN)
+        if self.archive.getinfo(path).file_size > limit:
+            raise self._over_limit(name, f"{limit // MIB} MiB")
         return self.archive.read(path)
 
     def headers(self, name: str) -> Message:
-        """The fields of METADATA or WHEEL; none if the file is missing."""
-        return BytesHeaderParser().parsebytes(self.metadata_file(name) or b"")
+        """The fields of METADATA or WHEEL, without the description; none if it is missing."""
+        content = self.metadata_file(name) or b""
+        fields = re.split(rb"\r?\n\r?\n", content[: TEXT_FILE + 1], maxsplit=1)[0]
+        if len(fields) > TEXT_FILE or len(re.findall(rb"[\r\n]\S", fields)) > _MOST_FIELDS:
+            raise self._over_limit(
+                name, f"{_MOST_FIELDS:,} fields or {TEXT_FILE // MIB} MiB of them"
+            )
+        return HeaderParser().parsestr(fields.decode(errors="replace"))
 
-    def binaries(self) -> list[Binary]:
-        """Every ELF file, cubin and fatbin, known by its content and never by its name."""
+    def record(self) -> dict[str, list[str]]:
+        """Each file's hash and size, as RECORD gives them."""
+        text = (self.metadata_file("RECORD") or b"").decode(errors="replace")
+        rows = list(islice(csv.reader(io.StringIO(text, newline="")), 2 * ENTRIES + 1))
+        if len(rows) > 2 * ENTRIES:
+            raise self._over_limit("RECORD", f"{2 * ENTRIES:,} lines")
+        return {row[0]: row[1:3] for row in rows if row and row[0][-1:] != "/"}
+
+    def binaries(self, damaged: dict[str, str] | None = None) -> list[Binary]:
+        """Every ELF file, cubin and fatbin, known by its content and never by its name.
+
+        With `damaged`, all device code is unpacked too, and each file's fault is put there.
+        """
         found: list[Binary] = []
         for name in sorted(self.names):
             with self.archive.open(name) as member:
-                read = _READERS.get(member.read(4))
-            if read:
+                start = member.read(4)
+            if read := _READERS.get(start):
                 with self.unpacked(name) as file:
-                    found += filter(None, [read(file, name)])
+                    found.append(read(file, name))
+                    if damaged is not None and (fault := _fault_in_device_code(file)):
+                        damaged[name] = fault
+            elif damaged is not None and _is_no_binary(name, start):
+                damaged[name] = "it is no binary" if start else "it is empty"
         return found
+
+    def _over_limit(self, name: str, limit: str) -> BadInput:
+        return BadInput(f"{self.path}: {name} is over the limit of {limit}.", _GET_IT_AGAIN)
 
     @contextmanager
     def unpacked(self, name: str) -> Iterator[IO[bytes]]:
@@ -77,12 +117,12 @@ def open_wheel(path: Path) -> Iterator[Wheel]:
         archive = zipfile.ZipFile(path)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror or error}.", "Check the path.") from None
-    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
         raise BadInput(f"{path} is cut short, or is not a wheel.", _GET_IT_AGAIN) from None
     with archive:
         try:
             yield Wheel(path, archive)
-        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        except _CORRUPTION as error:
             raise BadInput(f"{path} is corrupt: {error}.", _GET_IT_AGAIN) from None
 
 
@@ -103,10 +143,28 @@ def read_by_content(file: IO[bytes], path: str) -> Binary | None:
 
 def _read_fatbin(file: IO[bytes], path: str) -> Binary:
     entries = list(fatbin.read_entries(file, 0, file.seek(0, 2)))
-    return Binary(path, "EM_CUDA", *elf.device_code(entries))
+    return Binary(path, "EM_CUDA", fatbin.fatbins_of(file, entries))
 
 
-_READERS: dict[bytes, Callable[[IO[bytes], str], Binary | None]] = {
+def _is_no_binary(name: str, start: bytes) -> bool:
+    return bool(_BINARY_NAME.fullmatch(name)) and not _LINKER_SCRIPT.match(start)
+
+
+def _fault_in_device_code(file: IO[bytes]) -> str | None:
+    if elf.is_elf(file):
+        with elf.parsing(file) as binary:
+            entries = list(elf.fatbin_entries(binary))
+    else:
+        entries = list(fatbin.read_entries(file, 0, file.seek(0, 2)))
+    try:
+        for entry in entries:
+            fatbin.check_payload(file, entry)
+    except fatbin.Malformed as error:
+        return str(error)
+    return None
+
+
+_READERS: dict[bytes, Callable[[IO[bytes], str], Binary]] = {
     elf.MAGIC: elf.read_binary,
     fatbin.MAGIC.to_bytes(4, "little"): _read_fatbin,
 }

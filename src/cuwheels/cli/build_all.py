@@ -22,7 +22,7 @@ def build_every_recipe(
     json: bool,
 ) -> int:
     what.require_pins()
-    what.gpus(environment)  # a mistake here must not pass for a reason to skip every recipe
+    what.gpus(environment)  # a mistake here is the command's, and not each recipe's
     matrix = [(s, p) for s in what.stacks(environment) for p in what.pythons(s, environment)]
 
     def plan_of(stack_file: StackFile, python: str, recipe_file: RecipeFile) -> Plan:

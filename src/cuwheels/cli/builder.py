@@ -8,10 +8,11 @@ from cuwheels.cli.display import Display, duration
 from cuwheels.compile.shares import Shard
 from cuwheels.errors import BadInput
 from cuwheels.inputs.environment import Environment, read_environment, usual_python
-from cuwheels.pipeline.build import Built, Options, build
+from cuwheels.pipeline.build import Built, Options, build, verified_for
 from cuwheels.pipeline.for_environment import check_in, install_in, suits, torch_of
 from cuwheels.pipeline.shard import Share, compile_shard
 from cuwheels.plan import Plan
+from cuwheels.verify.verdict import Verdict
 
 
 @dataclass
@@ -30,12 +31,15 @@ class Builder:
             key = plan.name, plan.stack_file.name, plan.version
             if (earlier := self._done.get(key)) and earlier.serves(plan.python):
                 # It would get the same file name, and replace that wheel.
+                built = verified_for(plan, earlier, self.options, self.cache, display)
                 display.note(f"{earlier.wheel.name} serves Python {plan.python} too.")
-                return replace(earlier, up_to_date=True)
-            built = self._done[key] = build(plan, self.options, self.cache, display)
+            else:
+                built = self._done[key] = build(plan, self.options, self.cache, display)
             _summarise(built, display)
             if self.environment:
-                check_in(self.environment, built.wheels, plan, self.cache, display)
+                own = check_in(self.environment, built.wheels, plan, self.cache, display)
+                _note_verdict(own, display)
+                built = replace(built, in_environment=own)
             if self.environment and self.install:
                 install_in(self.environment, built.wheels, self.cache)
                 display.note(f"Installed into {self.environment.executable}")
@@ -67,13 +71,19 @@ def _warn_of_another_torch(plan: Plan, display: Display) -> None:
             )
 
 
+def _note_verdict(verdict: Verdict, display: Display) -> None:
+    for finding in verdict.findings:
+        display.note(f"{finding.severity} [{finding.code}] {finding.message}")
+    for line in verdict.summary():
+        display.note(line)
+
+
 def _summarise(built: Built, display: Display) -> None:
     report = built.report
+    _note_verdict(Verdict(report.checks, report.findings), display)
     if built.up_to_date:
         display.note("Up to date.")
         return
-    for finding in report.findings:
-        display.note(f"{finding.severity} [{finding.code}] {finding.message}")
     display.note(
         f"Built {built.wheel.stat().st_size / 1e6:.1f} MB in {duration(report.seconds)}: "
         f"{report.steps_run} steps run, {report.steps_cached} cached."

@@ -70,3 +70,5 @@ def import_(file: Path, /, *more: Path) -> None:
         for each in (file, *more):
             imported = transfer.import_results(own, each)
             show(f"{each}: {imported.added} entries added, {imported.refused} refused")
+            if imported.obsolete:
+                show(f"  Left out: {imported.obsolete} entries of ccache, which is no longer used.")

@@ -1,7 +1,6 @@
 """Starting the command that was named, and turning its failure into a message and an exit code."""
 
 import errno
-import os
 import platform
 import signal
 import sys
@@ -54,9 +53,8 @@ def run(arguments: list[str]) -> NoReturn:
         fail(error, as_json)
     except KeyboardInterrupt:
         fail(Stopped("Stopped. Finished steps are saved.", "Run it again to resume."), as_json)
-    except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             fail(DiskFull(str(error)), as_json)

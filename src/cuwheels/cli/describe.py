@@ -53,4 +53,6 @@ def describe_built(built: Built) -> dict[str, object]:
         "steps_run": 0 if built.up_to_date else built.report.steps_run,
         "steps_cached": 0 if built.up_to_date else built.report.steps_cached,
         "findings": [asdict(finding) for finding in built.report.findings],
+        "checks": [asdict(check) for check in built.report.checks],
+        "in_environment": built.in_environment and asdict(built.in_environment),
     }

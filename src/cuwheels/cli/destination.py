@@ -33,6 +33,7 @@ PartialOption = Annotated[
     bool, Parameter(help="Take a wheel that serves fewer GPUs than its stack and recipe promise.")
 ]
 HostOption = Annotated[bool, Parameter(help="Take a wheel that the host runner built.")]
+UntestedOption = Annotated[bool, Parameter(help="Take a wheel whose smoke test could not be run.")]
 StacksOption = Annotated[
     tuple[str, ...], Parameter(help="The file of a stack that does not ship with cuwheels.")
 ]

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from cuwheels.events import Progress
 from cuwheels.limits import GIB
+from cuwheels.text import indented, one_line
 
 SECONDS_BETWEEN_PLAIN_LINES = 30
 
@@ -38,12 +39,12 @@ class Display:
         self._stage = name
         self.note(name)
         if self._status:
-            self._status.update(Text(name))
+            self._status.update(Text(one_line(name)))
 
     def note(self, message: str) -> None:
         self._last_line = time.monotonic()
         minutes, seconds = divmod(int(self._last_line - self._started), 60)
-        self._console.print(f"[{minutes:3}:{seconds:02}] {message}")
+        self._console.print(f"[{minutes:3}:{seconds:02}] {indented(message)}")
 
     def progress(self, progress: Progress) -> None:
         line = f"{self._stage}: {describe(progress)}"

@@ -2,7 +2,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
-from cuwheels.binary.coverage import Service, best, service
+from cuwheels.binary.coverage import Service, best, compression_driver, service
 from cuwheels.binary.elf import Binary
 from cuwheels.binary.wheel import open_wheel
 from cuwheels.cli.options import JsonOption
@@ -52,6 +52,8 @@ def _describe(binary: Binary) -> dict[str, object]:
         "glibc": binary.floor("GLIBC"),
         "libstdcxx": binary.floor("GLIBCXX"),
         "string_abi": binary.string_abi,
+        "fatbins": len(binary.fatbins_with_code),
+        "compression_driver": compression_driver([binary]),
     }
 
 
@@ -65,10 +67,12 @@ def _describe_gpu(gpu: Arch, binaries: list[Binary]) -> dict[str, object]:
 
 
 def _facts(binary: Binary) -> dict[str, str | None]:
+    driver = compression_driver([binary])
     ptx = (f"{target.compute} (ISA {isa[0]}.{isa[1]})" for target, isa in binary.ptx.items())
     return {
         "cubin": " ".join(target.sm for target in sorted(binary.cubins)),
         "PTX": ", ".join(ptx),
+        "compression": f"zstd (driver {driver}+)" if driver else None,
         "needs": " ".join(binary.needed),
         "glibc": binary.floor("GLIBC"),
         "libstdc++": binary.floor("GLIBCXX"),
@@ -91,9 +95,12 @@ def _verdict(gpu: Arch, binaries: list[Binary]) -> str:
 
 def _phrase(served: Service) -> str:
     driver = f"driver {served.driver}+" if served.driver else "a driver newer than any known here"
-    return {
+    phrase = {
         "native": "native",
         "compatible": f"compatible ({served.target})",
         "ptx": f"PTX only ({driver})",
         "none": "not served",
     }[served.route]
+    if served.is_partial:
+        return f"{phrase}, in part"
+    return f"{phrase}, in part by PTX" if served.by_ptx and served.route != "ptx" else phrase

@@ -14,6 +14,7 @@ from cuwheels.machine import gpu_capabilities
 from cuwheels.pipeline.build_all import recipes_of
 from cuwheels.pipeline.image import lock_image
 from cuwheels.plan import check_python_version, make_plan
+from cuwheels.run.runner import RunnerName
 from cuwheels.spec.archs import parse_archs
 from cuwheels.spec.catalog import (
     DEFAULT_STACK,
@@ -47,6 +48,13 @@ def lock(
     torch_index: Annotated[str | None, Parameter(help="Its index for torch, if not PyPI.")] = None,
     archs: Annotated[str | None, Parameter(help="The GPUs that it serves.")] = None,
     gcc: Annotated[str | None, Parameter(help="Its gcc version.")] = None,
+    runner: Annotated[
+        RunnerName,
+        Parameter(
+            help="With sandbox or host, the container's image is left unlocked.",
+            env_var="CUWHEELS_RUNNER",
+        ),
+    ] = "auto",
 ) -> None:
     """Pin a stack and its recipes' requirements by hash, or make a new stack.
 
@@ -78,7 +86,8 @@ def lock(
         for recipe_file in named:
             with suppress(NoPin):  # it may be meant for --ref
                 with_fixed_sources(make_plan(recipe_file, stack_file), locker.cache, display)
-        lock_image(stack_file, display)
+        if runner in ("auto", "container"):
+            lock_image(stack_file, display)
     show(str(stack_file.path))
 
 

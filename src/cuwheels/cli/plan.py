@@ -1,3 +1,4 @@
+from dataclasses import asdict
 from typing import Annotated
 
 from cyclopts import Parameter, validators
@@ -42,9 +43,10 @@ def plan(
     if every_recipe and (recipes or what.env):
         raise BadInput("--all plans every recipe of a stack.", "Name no recipe, and no --env.")
     cache, limits = Cache.default(), options.make_limits()
-    plans = (
-        what.every_plan(cache) if every_recipe else what.plans(recipes, what.environment(), cache)
-    )
+    if every_recipe:
+        plans, skipped = what.every_plan(cache)
+    else:
+        plans, skipped = what.plans(recipes, what.environment(), cache), []
     if unpublished:
         plans = schedule.unpublished(plans, published(open_target(unpublished)))
     if json:
@@ -55,8 +57,11 @@ def plan(
             for each in plans
         ]
         cores = {each.name: _steps_at_once(each, limits) for each in plans}
-        show_json({"builds": builds, "jobs": schedule.ci_jobs(plans, cores, shard_hours)})
+        jobs = schedule.ci_jobs(plans, cores, shard_hours)
+        show_json({"builds": builds, "jobs": jobs, "skipped": list(map(asdict, skipped))})
         return
+    for skip in skipped:
+        show(str(skip))
     if not plans:
         show("There is nothing to build.")
     for each in plans:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -14,7 +13,7 @@ from cyclopts import Parameter, validators
 from cuwheels import machine
 from cuwheels.cache import Cache
 from cuwheels.cli import options
-from cuwheels.errors import BadInput
+from cuwheels.errors import BadInput, Unsuited
 from cuwheels.inputs.cuda_home import ask_toolkit
 from cuwheels.inputs.environment import Environment, read_environment
 from cuwheels.inputs.other_source import select_ref, select_tree
@@ -43,6 +42,17 @@ from cuwheels.spec.facts import Toolkit
 from cuwheels.spec.lock import Lock
 
 _OMIT = "Leave it out, and the environment decides."
+
+
+@dataclass(frozen=True)
+class Skipped:
+    recipe: str
+    stack: str
+    python: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"Skipped {self.recipe} on {self.stack}, Python {self.python}: {self.reason}"
 
 
 @Parameter(name="*")
@@ -88,12 +98,14 @@ class What:
         if (self.ref or self.source) and len(recipes) > 1:
             raise BadInput("--ref and --source are for one recipe.", "Build one at a time.")
         is_chosen = bool(self.stack or environment)
-        return [
+        plans = [
             self.plan(recipe, stack_file, python, environment, cache)
             for recipe in [load_recipe(name) for name in recipes]
             for stack_file in (self.stacks(environment) if is_chosen else [_usual_stack(recipe)])
             for python in self.pythons(stack_file, environment)
         ]
+        _refuse_namesakes({plan.recipe_file.path: plan.name for plan in plans}, "recipe")
+        return plans
 
     def plan(
         self,
@@ -108,16 +120,19 @@ class What:
         plan = make_plan(recipe, stack_file, request, python, source, toolkit, self.variant)
         return replace(plan, build_number=self.build_number)
 
-    def every_plan(self, cache: Cache) -> list[Plan]:
+    def every_plan(self, cache: Cache) -> tuple[list[Plan], list[Skipped]]:
         """Of each recipe that has a pin for the stack and serves one of its GPUs."""
         self.require_pins()
-        self.gpus(None)  # a mistake here must not pass for a reason to leave out every recipe
-        plans = []
+        plans, skipped = [], []
         for stack_file in self.stacks(None):
             for recipe, python in product(recipes_of(stack_file), self.pythons(stack_file, None)):
-                with suppress(BadInput):
+                try:
                     plans.append(self.plan(recipe, stack_file, python, None, cache))
-        return plans
+                except Unsuited as error:
+                    skipped.append(Skipped(recipe.name, stack_file.name, python, error.message))
+        if skipped and not plans:
+            raise BadInput(f"No recipe can be planned. {skipped[0].reason}", "Check the options.")
+        return plans, skipped
 
     def require_pins(self) -> None:
         if self.ref or self.source or self.variant:
@@ -129,6 +144,7 @@ class What:
         if environment and not self.stack:
             return [stack_for_environment(environment)]
         named = [load_stack(name) for name in dict.fromkeys(self.stack or [DEFAULT_STACK])]
+        _refuse_namesakes({each.path: each.name for each in named}, "stack")
         if environment and not all(suits(each.stack, torch_of(environment)) for each in named):
             torch = torch_of(environment).version
             raise BadInput(f"{environment.executable} has torch {torch}, unlike --stack.", _OMIT)
@@ -156,6 +172,17 @@ class What:
 
 
 DEFAULTS = What()
+
+
+def _refuse_namesakes(names: dict[Path, str], kind: str) -> None:
+    """Their wheels would get one file name, and replace each other."""
+    first: dict[str, Path] = {}
+    for path, name in names.items():
+        if first.setdefault(name, path).resolve() != path.resolve():
+            raise BadInput(
+                f"{first[name]} and {path} are both the {kind} {name}.",
+                "Build them with two commands, each with its own --out.",
+            )
 
 
 def _usual_stack(recipe_file: RecipeFile) -> StackFile:

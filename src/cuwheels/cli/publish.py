@@ -21,6 +21,7 @@ def publish(
     dry_run: destination.DryRunOption = False,
     allow_partial: destination.PartialOption = False,
     allow_host: destination.HostOption = False,
+    allow_untested: destination.UntestedOption = False,
     recipe: options.RecipesOption = (),
     stack: destination.StacksOption = (),
     runner: options.RunnerOption = "auto",
@@ -33,7 +34,7 @@ def publish(
     wheels, known = wheels_in(folder), known_files(recipe, stack)
     where, checks = (
         pages.destination(to, site, dry_run),
-        publishing.Checks(runner, allow_partial, allow_host),
+        publishing.Checks(runner, allow_partial, allow_host, allow_untested),
     )
     with Display() as display:
         result = publishing.publish(wheels, folder, where, known, checks, Cache.default(), display)

@@ -27,6 +27,7 @@ def release(
     dry_run: destination.DryRunOption = False,
     allow_partial: destination.PartialOption = False,
     allow_host: destination.HostOption = False,
+    allow_untested: destination.UntestedOption = False,
     json: options.JsonOption = False,
 ) -> None:
     """Build what is not yet published, verify it together, and publish it.
@@ -44,7 +45,12 @@ def release(
     with stopping_within(how.time_limit):
         cache, where = Cache.default(how.offline), pages.destination(to, site, dry_run)
         what = replace(what, reads_environment=False)
-        plans = what.plans(recipes, None, cache) if recipes else what.every_plan(cache)
+        plans, skipped = (
+            (what.plans(recipes, None, cache), []) if recipes else what.every_plan(cache)
+        )
+        with Display() as display:
+            for skip in skipped:
+                display.note(str(skip))
         missing = unpublished(plans, published(where.target))
         for plan in missing:
             refuse_unpinned(plan, cache)
@@ -55,7 +61,7 @@ def release(
         folders = {wheel.parent for wheel in built}
         torches = [w for f in folders for w in wheels_in(f) if w.name.startswith("torch-")]
         known = Known([plan.recipe_file for plan in plans], [plan.stack_file for plan in plans])
-        checks = Checks(how.runner, allow_partial, allow_host)
+        checks = Checks(how.runner, allow_partial, allow_host, allow_untested)
         with Display() as display:
             wheels = sorted({*built, *torches})
             result = publish(wheels, how.out, where, known, checks, cache, display)

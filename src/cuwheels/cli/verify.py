@@ -28,12 +28,12 @@ def verify(
         raise BadInput("No wheel was named.", "Give the path of one or more wheels.")
     recipes = [load_recipe(name) for name in recipe]
     with Display() as display:
-        findings = verifying.verify(
+        verdict = verifying.verify(
             wheels, stack, python, recipes, runner, Cache.default(offline), display
         )
-    errors = errors_in(findings)
+    errors = errors_in(verdict.findings)
     if json:
-        show_json({"ok": not errors, "findings": [asdict(finding) for finding in findings]})
+        show_json({"ok": not errors, **asdict(verdict)})
     else:
-        show_verdict(findings)
+        show_verdict(verdict.findings, verdict.summary())
     return 1 if errors else 0

@@ -17,14 +17,17 @@ from cuwheels.compile.peaks import Peaks
 from cuwheels.compile.remote import RemoteCache
 from cuwheels.compile.scheduler import Scheduler
 from cuwheels.compile.server import StepServer
-from cuwheels.compile.step_cache import StepCache
-from cuwheels.files import json_digest, write_script
+from cuwheels.compile.step_cache import KINDS, StepCache
+from cuwheels.files import if_killed, write_script
 from cuwheels.inputs.cuda_home import tool_digests
 from cuwheels.limits import GIB
 from cuwheels.machine import Limits
 from cuwheels.plan import Plan
 from cuwheels.run.runner import FIXED_ROOT
 from cuwheels.run.site import Site, site_packages
+
+# It would be a generated file's date. This is the date that every unpacked source has.
+FIXED_TIMESTAMP = ('-D__TIMESTAMP__="Tue Jan  1 00:00:00 1980"', "-Wno-builtin-macro-redefined")
 
 
 @dataclass(frozen=True)
@@ -50,31 +53,33 @@ def compile_layer(
     helpers: Helpers = ALONE,
 ) -> Iterator[tuple[Site, StepServer]]:
     """Yield the site with the stand-ins switched on, and the server behind them."""
-    digests = tool_digests(site.host("cuda"))
+    # An installed folder's name is the digest of its locked packages.
+    digests = tool_digests(site.host("cuda")) | {"host": site.host("tools").name}
+    caches = {kind: StepCache(cache.folder(kind), helpers.remote, kind) for kind in KINDS}
     server = StepServer(
         Scheduler(limits.cores, limits.memory),
         Peaks(
             cache.folder("peaks") / f"{plan.name}.json",
             unknown=int(plan.recipe.cost.step_memory_gib * GIB),
         ),
-        StepCache(cache.folder("steps"), helpers.remote) if use_cache else None,
+        caches if use_cache else {},
         digests,
         helpers.cluster,
     )
     # A socket's path may have only 108 bytes, so it cannot live in the cache.
-    with tempfile.TemporaryDirectory(prefix="cuwheels-") as socket_folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="cuwheels-") as socket_folder,
+        if_killed("rm", "-r", socket_folder),
+    ):
         site = site.with_folder("socket", Path(socket_folder))
-        if use_cache:
-            site = site.with_folder("ccache", cache.folder("ccache"), writable=True)
-            site = site.with_env(_ccache_env(site, digests, helpers.remote))
         config = Config(
             socket=str(site.seen("socket") / "steps"),
-            ccache=str(site.seen("tools") / "bin/ccache") if use_cache else None,
+            use_cache=use_cache,
             libdevice_folder=str(site.seen("cuda") / "nvvm/libdevice"),
             nvcc_flags=list(plan.nvcc_flags),
             line_info=plan.recipe.cuda.line_info,
             seeded=plan.stack.nvcc_has_seed,
-            host_flags=_path_maps(site),
+            host_flags=[*FIXED_TIMESTAMP, *_path_maps(site)],
             fixed_folders=_link_fixed_folders(site, plan.python),
             gencode=plan.gencode_flags if plan.recipe.cuda.replace_gencode else None,
             private_libstdcxx=not plan.recipe.is_torch,
@@ -90,24 +95,6 @@ def compile_layer(
         }
         with server.listening(Path(socket_folder, "steps")):
             yield site.with_env(env), server
-
-
-def _ccache_env(site: Site, digests: dict[str, str], shared: RemoteCache | None) -> dict[str, str]:
-    # An installed folder's name is the digest of its locked packages.
-    toolchain = json_digest([digests, site.host("tools").name, site.host("cuda").name])
-    if shared and shared.remote.writable:
-        # A call that ccache answers shows no steps, so each has to pass once with this remote.
-        toolchain = json_digest([toolchain, shared.remote.location])
-    return {
-        "CCACHE_DIR": str(site.seen("ccache")),
-        "CCACHE_CONFIGPATH": "/dev/null",
-        "CCACHE_TEMPDIR": str(site.seen("work") / "tmp"),
-        "CCACHE_COMPILERCHECK": f"string:{toolchain}",
-        "CCACHE_DEPEND": "1",
-        "CCACHE_MAXSIZE": "20G",
-        # Sources are unpacked afresh, and nothing edits them during a compile.
-        "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
-    }
 
 
 def _path_maps(site: Site) -> list[str]:

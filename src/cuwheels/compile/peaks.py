@@ -42,7 +42,6 @@ class Peaks:
             return max(LIGHT_TOOLS.get(tool, self._unknown), self._highest.get(tool, 0))
 
     def learn(self, tool: str, source: str, target: str, peak: int) -> None:
-        """Keep the highest: a run that ccache answered says nothing about the compiler."""
         with self._lock:
             by_target = self._peaks.setdefault(tool, {}).setdefault(source, {})
             by_target[target] = max(peak, by_target.get(target, 0))

@@ -13,7 +13,6 @@ from typing import TypeVar
 from cuwheels.stores import Store
 
 T = TypeVar("T")
-FOLDER = "steps-v1"
 PATIENCE_SECONDS = 60.0
 FAILURES_TO_GIVE_UP = 3
 UPLOADERS = 4
@@ -37,11 +36,11 @@ class RemoteCache:
         self._uploaders = [_start(self._upload_all) for _ in range(UPLOADERS * remote.writable)]
 
     def download(self, name: str) -> bytes | None:
-        return self._attempt("reading", lambda: self.remote.store.read(f"{FOLDER}/{name}"))
+        return self._attempt("reading", lambda: self.remote.store.read(name))
 
     def upload(self, name: str, path: Path, replace: bool) -> None:
         if self.remote.writable:
-            self._uploads.put((f"{FOLDER}/{name}", path, replace))
+            self._uploads.put((name, path, replace))
 
     def close(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

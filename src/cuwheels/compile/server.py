@@ -14,7 +14,7 @@ from cuwheels.compile.front.wire import Connection, Files
 from cuwheels.compile.peaks import Peaks
 from cuwheels.compile.scheduler import Claim, Scheduler
 from cuwheels.compile.step_cache import StepCache, pack_entry, step_key, unpack_entry
-from cuwheels.compile.tally import Run, Tally
+from cuwheels.compile.tally import DEVICE_TOOLS, Run, Tally
 from cuwheels.compile.worker import Task
 from cuwheels.errors import BuildFailed
 from cuwheels.limits import GIB
@@ -26,7 +26,8 @@ Label = tuple[str, str, str]  # the tool, the source file and the target
 class StepServer:
     scheduler: Scheduler
     peaks: Peaks
-    cache: StepCache | None
+    caches: dict[str, StepCache]
+    """By kind; empty if nothing is to be cached."""
     tool_digests: dict[str, str]
     cluster: Cluster | None = None
     tally: Tally = field(default_factory=Tally)
@@ -67,8 +68,8 @@ class StepServer:
         if request["kind"] == "request":
             self._serve(front, request)
             return
-        if request["kind"] == "skipped":
-            self.tally.skipped.append(request["steps"])
+        if request["kind"] == "processor":
+            self.tally.processors.setdefault(request["option"], request["source"])
         else:
             files = self.tally.compiled if request["kind"] == "compiled" else self.tally.left_out
             files.append(request["source"])
@@ -80,17 +81,20 @@ class StepServer:
             request["identity"],
         )
         key = identity and step_key(self.tool_digests[request["tool"]], identity)
-        if key and self.cache and (files := self.cache.get(key)):
+        is_device = request["tool"] in DEVICE_TOOLS
+        cache = self.caches.get("steps" if is_device else "objects")
+        if key and cache and (files := cache.get(key)):
             self.tally.add(Run(*label, cached=True))
             front.send("cached", files)
             return
-        if key and (files := self._run_on_cluster(front, label, key, identity)):
-            self._keep(key, files)
+        if key and is_device and (files := self._run_on_cluster(front, label, key, identity)):
+            if cache:
+                cache.put(key, files)
             front.send("cached", files)
             return
         result = self._run(front, label)
-        if key and result["files"]:
-            self._keep(key, result["files"])
+        if key and cache and result["files"]:
+            cache.put(key, result["files"])
         text = ""
         if result["killed"]:
             text = (
@@ -98,10 +102,6 @@ class StepServer:
                 f"{result['peak_memory'] / GIB:.1f} GiB with nothing else running\n"
             )
         front.send("done", text=text)
-
-    def _keep(self, key: str, files: Files) -> None:
-        if self.cache:
-            self.cache.put(key, files)
 
     def _run_on_cluster(
         self, front: Connection, label: Label, key: str, identity: dict[str, Any]

@@ -1,4 +1,4 @@
-"""Results of cicc and ptxas steps, stored by the digest of all that went in."""
+"""Results of steps, stored by the digest of all that went in."""
 
 import io
 import tarfile
@@ -16,6 +16,8 @@ from cuwheels.files import json_digest, write_atomically
 # Raise this only when the meaning of a key or an entry changes: it empties every user's cache.
 KEY_FORMAT = 1
 SUFFIX = ".tar.zst"
+# The results of cicc and ptxas, and apart from them those that are quicker to make again.
+KINDS = ("steps", "objects")
 
 
 def step_key(tool_digest: str, identity: object) -> str:
@@ -58,6 +60,7 @@ class StepCache:
 
     folder: Path
     remote: RemoteCache | None = None
+    kind: str = "steps"
 
     def get(self, key: str) -> Files | None:
         name = entry_name(key)
@@ -67,9 +70,9 @@ class StepCache:
                 with suppress(OSError):
                     path.touch()  # pruning takes what was used longest ago
                 if self.remote:
-                    self.remote.upload(name, path, replace=False)
+                    self.remote.upload(self._shared(name), path, replace=False)
                 return files
-        if self.remote and (entry := self.remote.download(name)):
+        if self.remote and (entry := self.remote.download(self._shared(name))):
             if files := unpack_entry(key, entry):
                 write_atomically(path, entry)
                 return files
@@ -80,4 +83,7 @@ class StepCache:
         name = entry_name(key)
         write_atomically(self.folder / name, pack_entry(key, files))
         if self.remote:
-            self.remote.upload(name, self.folder / name, replace=True)
+            self.remote.upload(self._shared(name), self.folder / name, replace=True)
+
+    def _shared(self, name: str) -> str:
+        return f"{self.kind}-v{KEY_FORMAT}/{name}"

@@ -32,11 +32,11 @@ class Tally:
     """Server threads only append to the lists, which needs no lock."""
 
     runs: list[Run] = field(default_factory=list)
-    skipped: list[int] = field(default_factory=list)
-    """For each nvcc call that ccache answered, the device steps that it stood for."""
     left_out: list[str] = field(default_factory=list)
     compiled: list[str] = field(default_factory=list)
     """In a shard, the files of other shards and of this one."""
+    processors: dict[str, str] = field(default_factory=dict)
+    """Each -march above the baseline, with a file that was compiled with it."""
     began: float = field(default_factory=time.monotonic)
     journal: Path | None = None
     """Gets a line for each run as it ends, since a build that is stopped leaves no report."""
@@ -53,7 +53,7 @@ class Tally:
 
     @property
     def steps_cached(self) -> int:
-        return sum(run.cached for run in self.runs) + sum(self.skipped)
+        return sum(run.tool in DEVICE_TOOLS and run.cached for run in self.runs)
 
     def seconds_left(self, total: int, cores: int, expected_seconds: float | None) -> float | None:
         """Assumes that no further step is cached. The recipe's figure gives way to measurements."""

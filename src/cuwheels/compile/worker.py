@@ -51,7 +51,7 @@ def run_task(task: Task) -> Answer:
     own = Cache.default()
     with own.in_use(), tempfile.TemporaryDirectory(dir=own.folder("tmp")) as scratch:
         cuda, folder = install_cuda(LockedToolkit.of(task.toolchain), own), Path(scratch)
-        args, step = _lay_out(task, folder, _digests(cuda)[task.tool])
+        args, step = _lay_out(task, folder, tool_digests(cuda)[task.tool])
         env = {k: v for k, v in task.identity["environment"].items() if TUNING_VARIABLES.match(k)}
         env |= {"NVVMIR_LIBRARY_DIR": str(cuda / "nvvm/libdevice"), "LC_ALL": "C.UTF-8"}
         mounts = [Mount(cuda, cuda), Mount(folder, folder, writable=True)]
@@ -99,6 +99,3 @@ def _run(runner: Runner, job: Job) -> tuple[Answer, int, Files]:
 def _runner(bwrap: Path) -> Runner:
     sandbox = SandboxRunner(bwrap)
     return HostRunner() if sandbox.why_unusable() else sandbox
-
-
-_digests = cache(tool_digests)

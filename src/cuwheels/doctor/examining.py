@@ -11,11 +11,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from cuwheels.binary.loader import Loader
 from cuwheels.diagnose.findings import Finding, errors_in
 from cuwheels.diagnose.log import UNKNOWN
 from cuwheels.doctor import gpus
 from cuwheels.doctor.fitting import check_fit, unmet_requirements
-from cuwheels.doctor.loader import Loader
+from cuwheels.doctor.loader import loader_of
 from cuwheels.doctor.loading import check_loading
 from cuwheels.doctor.packages import Package, installed, installed_extensions
 from cuwheels.doctor.running import Outcome, Probe, output_of, probing
@@ -42,7 +43,7 @@ def examine_environment(environment: Environment, hardware: Hardware) -> Examina
         packages = installed_extensions(environment)
         setting = Setting(environment, probe.torch, hardware)
         outcomes = probe.try_imports({package.name: _modules(package) for package in packages})
-        loader, results = Loader(environment.executable, probe.loaded, packages), []
+        loader, results = _loader(environment, probe.loaded, packages), []
         for package in packages:
             used, found = check_loading(package, setting, loader)
             found = _with_import(package, found, outcomes.get(package.name), setting)
@@ -57,9 +58,7 @@ def examine_wheels(
     with probing(environment) as probe:
         setting = Setting(environment, probe.torch, hardware)
         results = judge_wheels(wheels, setting, probe.loaded)
-        return _examination(
-            setting, probe, Loader(environment.executable, probe.loaded, []), results
-        )
+        return _examination(setting, probe, _loader(environment, probe.loaded, []), results)
 
 
 def judge_wheels(
@@ -68,7 +67,7 @@ def judge_wheels(
     """Nothing of the wheels is run."""
     environment, results = setting.environment, []
     packages = [Package.of_wheel(wheel, environment.site_packages) for wheel in wheels]
-    loader = Loader(environment.executable, loaded, packages)
+    loader = _loader(environment, loaded, packages)
     versions = environment.packages | {wheel.name: wheel.version for wheel in wheels}
     for wheel, package in zip(wheels, packages, strict=True):
         found = list(check_fit(wheel, wheels, setting))
@@ -79,6 +78,11 @@ def judge_wheels(
             found += [*loading, *gpus.check_device_code(used, setting)]
         results.append((package, found))
     return results
+
+
+def _loader(environment: Environment, loaded: list[Path], packages: list[Package]) -> Loader:
+    files = {path: binary for package in packages for path, binary in package.installed.items()}
+    return loader_of(environment.executable, loaded, files)
 
 
 def _examination(
@@ -92,7 +96,7 @@ def _examination(
     ]
     libstdcxx = None
     if library := loader.loaded("libstdc++.so.6"):
-        versions = re.findall(r"GLIBCXX_([\d.]+)", " ".join(library.binary.exports))
+        versions = re.findall(r"GLIBCXX_([\d.]+)", " ".join(library.binary.versions))
         libstdcxx = f"GLIBCXX_{max(versions, key=Version, default='?')}, {library.path}"
     return Examination(setting, libstdcxx, _nvcc(), general, results)
 

@@ -13,8 +13,8 @@ from cuwheels.doctor.setting import Setting
 from cuwheels.inputs.environment import Environment
 from cuwheels.inputs.releases import as_version
 from cuwheels.verify.archive import disagreements
-from cuwheels.verify.requirements import active, comes_with_torch
-from cuwheels.verify.subject import Subject
+from cuwheels.verify.requirements import comes_with_torch
+from cuwheels.verify.subject import Subject, active
 from cuwheels.verify.tags import oldest_glibc, suits_python
 
 

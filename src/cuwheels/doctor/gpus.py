@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cuwheels import machine
-from cuwheels.binary.coverage import service
+from cuwheels.binary.coverage import compression_driver, ptx_driver, service
 from cuwheels.binary.elf import Binary
 from cuwheels.diagnose.findings import Finding, first_few
 from cuwheels.doctor.packages import Package
@@ -74,6 +74,12 @@ def check_device_code(package: Package, setting: Setting) -> Iterator[Finding]:
     runtimes = (re.fullmatch(r"libcudart\.so\.(\d+).*", n) for b in binaries for n in b.needed)
     if major := min((int(match[1]) for match in runtimes if match), default=None):
         yield from _check_driver(package.name, str(major), setting.hardware, fix)
+    branch, needed = setting.hardware.branch, compression_driver(binaries)
+    if branch and needed and (minimum_driver(str(major or 12)) or 0) <= branch < needed:
+        message = f"{package.name}'s kernels are compressed so that they need driver {needed}."
+        yield Finding(
+            "driver-too-old", message, f"Update the driver from {setting.hardware.driver}."
+        )
     for gpu in setting.hardware.gpus if binaries else ():
         yield from _check_gpu(package.name, binaries, gpu, setting.hardware.branch, fix)
 
@@ -84,7 +90,14 @@ def _check_gpu(
     """A binary for other GPUs is only a warning while another serves this one: packages choose."""
     services = {binary.path: service(binary, gpu) for binary in binaries}
     lacking = [path for path, found in services.items() if found.route == "none"]
-    by_ptx = {path: found.driver for path, found in services.items() if found.route == "ptx"}
+    by_ptx = {
+        binary.path: ptx_driver(binary, gpu)
+        for binary in binaries
+        if services[binary.path].route == "ptx" or services[binary.path].by_ptx
+    }
+    if partial := [path for path, found in services.items() if found.is_partial]:
+        message = f"{name}: some CUDA files of {first_few(partial)} have no code for {gpu}."
+        yield Finding("no-kernel-image", message, fix, "warning")
     if lacking:
         targets = sorted(
             {t for binary in binaries if binary.path in lacking for t in binary.cubins}
@@ -102,7 +115,11 @@ def _check_gpu(
         message = (
             f"{name}: {gpu} is served only by PTX in {first_few(doubtful)}, which needs {driver}."
         )
-        yield Finding("ptx-too-new", message, fix, "error" if branch and needed else "unknown")
+        if all(services[path].route != "ptx" for path in doubtful):
+            message = message.replace("is served only", "is served in part only")
+            yield Finding("ptx-too-new", message, fix, "warning")
+        else:
+            yield Finding("ptx-too-new", message, fix, "error" if branch and needed else "unknown")
 
 
 def _check_driver(name: str, cuda: str, hardware: Hardware, fix: str) -> Iterator[Finding]:

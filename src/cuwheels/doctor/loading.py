@@ -5,26 +5,28 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuwheels.binary.elf import Binary
-from cuwheels.binary.symbols import undefined_symbols
+from cuwheels.binary.loader import Failure, Library, Loader
+from cuwheels.binary.symbols import CUDA_LIBRARY, TORCH_LIBRARY
 from cuwheels.diagnose.findings import Finding, errors_in
-from cuwheels.doctor.loader import Library, Loader
-from cuwheels.doctor.packages import CUDA_LIBRARY, TORCH_LIBRARY, Package, concerns_us
+from cuwheels.doctor.packages import Package, concerns_us
 from cuwheels.doctor.setting import Setting
-from cuwheels.verify.linking import DRIVER_SYMBOLS, by_code
-from cuwheels.verify.tags import system_code
+from cuwheels.verify.linking import binding_findings, library_code, load_all, place_of
 
 
 def check_loading(
     package: Package, setting: Setting, loader: Loader
 ) -> tuple[Package, list[Finding]]:
     """Also return the package without the libraries that it will pass over here."""
-    fix = setting.build_command(package.name)
     findings = [
         Finding("unresolved", f"{package.name}: {path} is damaged.", "Install it again.")
         for path in package.damaged
     ]
     judged = [b for b in package.libraries if concerns_us(b) or _is_module(b)]
-    problems = {b.path: list(_problems(b, package, setting, loader, fix)) for b in judged}
+    problems = {
+        library.binary.path: list(_problems(library, failures, package, setting))
+        for library, failures in load_all(package.installed, loader).items()
+        if library.binary in judged
+    }
     fine = [binary for binary in judged if not errors_in(problems[binary.path])]
     unused = {b.path for b in judged if b not in fine and any(_stands_in_for(o, b) for o in fine)}
     findings += [problem for path, own in problems.items() if path not in unused for problem in own]
@@ -44,45 +46,31 @@ def _stands_in_for(other: Binary, binary: Binary) -> bool:
 
 
 def _problems(
-    binary: Binary, package: Package, setting: Setting, loader: Loader, fix: str
+    library: Library, failures: list[Failure], package: Package, setting: Setting
 ) -> Iterator[Finding]:
-    where = f"{package.name}: {binary.path}"
-    scope = loader.closure(Library(package.root / binary.path, binary), package)
-    missing = [name for name, found in scope.items() if not found and name not in DRIVER_SYMBOLS]
-    if missing:  # their symbols would only repeat it
-        yield _missing(where, missing, setting, fix)
+    """No recipe says what this package loads first, so what that could mend is unknown."""
+    fix = setting.build_command(package.name)
+    if missing := [name for each in failures if each.kind == "library" for name in each.names]:
+        yield _missing(f"{package.name}: {library.binary.path}", missing, package, setting)
         return
-    for name, versions in binary.version_needs.items():
-        library = scope.get(name)
-        if library and (lacking := sorted(v for v in versions if not library.defines(v))):
-            code = "cuda-runtime" if CUDA_LIBRARY.match(name) else system_code(name)
-            yield Finding(
-                code, f"{where} needs {', '.join(lacking)}, which {library.path} lacks.", fix
-            )
-            return
-    providers = [*(library.binary for library in scope.values() if library), *loader.everywhere]
-    drivers = [pattern for name, pattern in DRIVER_SYMBOLS.items() if name in scope]
-    undefined = [
-        symbol
-        for symbol in sorted(binary.imports)
-        if not any(symbol in provider.exports for provider in providers)
-        and not any(pattern.match(symbol) for pattern in drivers)
-    ]
-    for code, symbols in by_code(binary, undefined).items():
-        message = f"{where}: {undefined_symbols(symbols)}"
-        if code == "unresolved" or _any_exports(package, symbols[0]):
-            yield Finding(code, f"{message}, unless the package loads it first.", fix, "unknown")
-        else:
-            yield Finding(code, f"{message}.", fix)
+    for failure in failures:
+        where = f"{package.name}: {place_of(library, failure)}"
+        is_own = all(_any_exports(package, name) for name in failure.names)
+        for finding in binding_findings(where, failure, fix):
+            if failure.kind == "symbol" and (is_own or finding.code == "unresolved"):
+                message = f"{finding.message.rstrip('.')}, unless the package loads it first."
+                finding = replace(finding, message=message, severity="unknown")
+            yield finding
 
 
 def _any_exports(package: Package, symbol: str) -> bool:
     return any(symbol in binary.exports for binary in package.libraries)
 
 
-def _missing(where: str, names: list[str], setting: Setting, fix: str) -> Finding:
-    torch = setting.torch
-    of_torch = [name for name in names if TORCH_LIBRARY.match(name)]
+def _missing(where: str, names: list[str], package: Package, setting: Setting) -> Finding:
+    torch, fix = setting.torch, setting.build_command(package.name)
+    own = {path.name for path in package.installed}
+    of_torch = [name for name in names if TORCH_LIBRARY.match(name) and name not in own]
     if of_torch and torch is None:
         message = f"{where} could not be checked without a torch that loads."
         return Finding("torch-abi", message, "Install torch first.", "unknown")
@@ -90,10 +78,9 @@ def _missing(where: str, names: list[str], setting: Setting, fix: str) -> Findin
         build = f"torch {torch.version}" + ("" if torch.cuda else ", which is not a CUDA build,")
         advice = fix if torch.cuda else "Install a CUDA build of torch: cuwheels matrix"
         return Finding("torch-abi", f"{where} needs {of_torch[0]}, and {build} has none.", advice)
-    absent = [name for name in names if not _is_somewhere(name, setting)]
+    absent = [name for name in names if name not in own and not _is_somewhere(name, setting)]
     name = min(absent or names, key=lambda name: not CUDA_LIBRARY.match(name))
-    code = "cuda-runtime" if CUDA_LIBRARY.match(name) else "unresolved"
-    code = "python-tag" if name.startswith("libpython") else code
+    code = library_code(name)
     if not absent or (code == "unresolved" and setting.lacks_dependencies):
         message = f"{where} needs {name}, which only loads if the package finds it by itself."
         return Finding(code, message, fix, "unknown")

@@ -1,7 +1,6 @@
 """Installed packages and wheels, seen alike: as binaries at their places in site-packages."""
 
 import csv
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,13 +12,13 @@ from packaging.utils import canonicalize_name
 
 from cuwheels.binary.elf import Binary
 from cuwheels.binary.fatbin import Malformed
+from cuwheels.binary.symbols import CUDA_LIBRARY, TORCH_LIBRARY
 from cuwheels.binary.wheel import read_by_content
 from cuwheels.inputs.environment import Environment
+from cuwheels.verify.linking import installed_files
 from cuwheels.verify.requirements import comes_with_torch
 from cuwheels.verify.subject import Subject
 
-TORCH_LIBRARY = re.compile(r"lib(c10|torch)")
-CUDA_LIBRARY = re.compile(r"lib(cu(da|blas|dnn|fft|rand|solver|sparse|pti|file)|nv|nccl|npp)")
 # Not opened, which saves most of the time in a large environment.
 TEXT = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".json", ".txt", ".js")
 
@@ -36,7 +35,12 @@ class Package:
 
     @classmethod
     def of_wheel(cls, wheel: Subject, root: Path) -> "Package":
-        return cls(wheel.name, wheel.version, root, wheel.requirements, wheel.binaries, wheel.files)
+        contents = wheel.binaries, wheel.files, tuple(wheel.damaged)
+        return cls(wheel.name, wheel.version, root, wheel.requirements, *contents)
+
+    @property
+    def installed(self) -> dict[Path, Binary]:
+        return installed_files(self.binaries, self.root)
 
     @property
     def libraries(self) -> list[Binary]:

@@ -38,7 +38,7 @@ def requires_torch(requirements: list[str]) -> bool:
 
 
 def torch_specifier(requirements: list[str]) -> str | None:
-    with suppress(InvalidRequirement):
+    with suppress(InvalidRequirement, RecursionError):
         torch = (Requirement(text) for text in requirements if _always_required(text) == "torch")
         return next((str(each.specifier) for each in torch if not each.marker), None)
     return None

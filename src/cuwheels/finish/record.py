@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from cuwheels.binary.wheel import Wheel
 from cuwheels.errors import BadInput
+from cuwheels.limits import TEXT_FILE
 from cuwheels.plan import Plan
 from cuwheels.spec.facts import release_of
 from cuwheels.spec.lock import Locks
@@ -52,7 +53,7 @@ def make_record(plan: Plan, locks: Locks, torch: TorchBuild) -> Record:
 
 
 def read_record(wheel: Wheel) -> Record | None:
-    content = wheel.metadata_file(RECORD_FILE)
+    content = wheel.metadata_file(RECORD_FILE, TEXT_FILE)
     try:
         return None if content is None else Record.model_validate_json(content)
     except ValidationError as error:

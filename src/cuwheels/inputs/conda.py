@@ -1,6 +1,7 @@
 """Solving and installing conda-forge packages, with no conda on the machine."""
 
 import asyncio
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +10,8 @@ import rattler
 
 from cuwheels.cache import Cache
 from cuwheels.errors import FetchFailed
+from cuwheels.files import remove_tree
+from cuwheels.installs import has_files
 from cuwheels.spec.lock import CondaPackage
 
 _NETWORK_FIX = "Check the network and your proxy and CA settings, or set CUWHEELS_CONDA_CHANNEL."
@@ -45,10 +48,10 @@ def install(packages: Iterable[CondaPackage], prefix: Path, seen_at: Path, cache
     """Fill `prefix` so that it works when it is mounted at `seen_at`."""
     packages = list(packages)
     for package in packages:
-        if not (
-            cache.folder("conda") / f"{package.name}-{package.version}-{package.build}"
-        ).exists():
+        unpacked = cache.folder("conda") / f"{package.name}-{package.version}-{package.build}"
+        if not _is_whole(unpacked):
             cache.require_network(f"The package {package.name}")
+            remove_tree(unpacked)
     try:
         asyncio.run(
             rattler.install(
@@ -63,6 +66,16 @@ def install(packages: Iterable[CondaPackage], prefix: Path, seen_at: Path, cache
         )
     except Exception as error:
         raise FetchFailed(f"Could not install from conda-forge: {error}", _NETWORK_FIX) from None
+
+
+def _is_whole(unpacked: Path) -> bool:
+    """rattler would link a damaged download's files as they are."""
+    try:
+        paths = json.loads((unpacked / "info/paths.json").read_bytes())["paths"]
+    except (OSError, ValueError):
+        return False
+    files = (p for p in paths if p["path_type"] == "hardlink" and "size_in_bytes" in p)
+    return has_files(unpacked, {path["_path"]: path["size_in_bytes"] for path in files})
 
 
 def _channel() -> rattler.Channel:

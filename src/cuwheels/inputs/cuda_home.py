@@ -4,10 +4,11 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import lru_cache
 from pathlib import Path
 
 from cuwheels.cache import Cache
-from cuwheels.files import file_digest, json_digest, write_atomically
+from cuwheels.files import file_digest, file_state, json_digest, write_atomically
 from cuwheels.inputs import conda, pypi
 from cuwheels.inputs.stand_in import write_stand_in
 from cuwheels.spec.archs import parse_archs
@@ -46,7 +47,7 @@ def install_cuda(toolkit: LockedToolkit, cache: Cache) -> Path:
             (home / public).rename(home / real)
             write_stand_in(home / public, str(Path(real).relative_to(Path(public).parent)))
 
-    return cache.installed("cuda", _contents(toolkit), install)
+    return cache.installed("cuda", _contents(toolkit), install, write_stand_in)
 
 
 def real_tool(home: Path, name: str) -> Path:
@@ -54,8 +55,8 @@ def real_tool(home: Path, name: str) -> Path:
 
 
 def tool_digests(home: Path) -> dict[str, str]:
-    digests = {Path(name).name: file_digest(home / real) for name, real in CUDA_TOOLS.items()}
-    libdevice = map(file_digest, sorted(home.glob("nvvm/libdevice/*")))
+    digests = {Path(name).name: _digest(home / real) for name, real in CUDA_TOOLS.items()}
+    libdevice = map(_digest, sorted(home.glob("nvvm/libdevice/*")))
     return digests | {"cicc": json_digest([digests["cicc"], *libdevice])}
 
 
@@ -64,8 +65,11 @@ def ask_toolkit(lock: Lock, cache: Cache) -> Toolkit | None:
     home = cache.if_installed("cuda", _contents(LockedToolkit.of(lock)))
     if home is None:
         return None
-    listed = subprocess.run([home / "bin/nvcc.real", "--list-gpu-code"], capture_output=True)
-    gcc = re.search(r"__GNUC__ > (\d+)", (home / "include/crt/host_config.h").read_text())
+    try:
+        listed = subprocess.run([home / "bin/nvcc.real", "--list-gpu-code"], capture_output=True)
+        gcc = re.search(r"__GNUC__ > (\d+)", (home / "include/crt/host_config.h").read_text())
+    except OSError:
+        return None  # it is damaged, and the build will install it again
     if listed.returncode or not gcc:
         return None
     return Toolkit(parse_archs(listed.stdout.decode()), int(gcc[1]))
@@ -81,6 +85,16 @@ def driver_stub(toolkit: LockedToolkit, cache: Cache) -> Path:
             shutil.copy(stub, folder / f"{stub.name}.1")
 
     return cache.installed("stub", [package.sha256 for package in packages], install)
+
+
+def _digest(tool: Path) -> str:
+    """They are large, and one command may build many wheels."""
+    return _digest_in_state(tool, file_state(tool))
+
+
+@lru_cache
+def _digest_in_state(tool: Path, state: object) -> str:
+    return file_digest(tool)
 
 
 def _contents(toolkit: LockedToolkit) -> object:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cuwheels.errors import BadInput, FetchFailed
-from cuwheels.files import atomic_path
+from cuwheels.files import atomic_path, write_atomically
 from cuwheels.inputs import network
 
 # Personal settings that would change the files that are checked out.
@@ -21,21 +21,54 @@ NEUTRAL_CHECKOUT = (
     "core.symlinks=true",
     f"core.attributesFile={os.devnull}",
     f"core.hooksPath={os.devnull}",
+    "core.sparseCheckout=false",
 )
 # Set inside git hooks, where they would point our commands at the caller's repository.
 REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+NEUTRAL_VARIABLES = {
+    "LC_ALL": "C",
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_DEFAULT_HASH": "sha1",
+    "GIT_TERMINAL_PROMPT": "0",
+}
+LOGIN_REFUSED = re.compile(
+    rb"terminal prompts disabled|Authentication failed|error: 40[13]|Permission denied \("
+    rb"|Host key verification failed"
+)
 
 
-def git(folder: Path, *args: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+def git(
+    folder: Path, *args: str, stdin: bytes = b"", look_above: bool = False, **variables: str
+) -> subprocess.CompletedProcess[bytes]:
+    """With `look_above`, the repository may begin above `folder`."""
     env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
-    env |= {"GIT_CEILING_DIRECTORIES": str(folder.parent), "LC_ALL": "C"}
+    env |= NEUTRAL_VARIABLES | variables
+    if not look_above:
+        env["GIT_CEILING_DIRECTORIES"] = str(folder.parent)
     settings = [word for setting in NEUTRAL_CHECKOUT for word in ("-c", setting)]
     try:
         return subprocess.run(
-            ["git", *settings, *args], cwd=folder, env=env, input=stdin, capture_output=True
+            ["git", *settings, *args],
+            cwd=folder,
+            env=env,
+            input=stdin,
+            capture_output=True,
+            start_new_session=True,  # with no terminal, ssh cannot wait at a prompt either
         )
     except FileNotFoundError:
         raise FetchFailed("git was not found.", "Install git and run again.") from None
+
+
+def files_of_export(tree: Path) -> list[Path]:
+    """What setuptools-scm would list if `tree` were a checkout."""
+    with tempfile.TemporaryDirectory(dir=tree.parent) as scratch:
+        _checked(Path(scratch), str(tree), "init", "--quiet")
+        everything = ["ls-files", "-z", "--others", "--", ".", ":(exclude,attr:export-ignore)"]
+        listed = git(tree, *everything, GIT_DIR=f"{scratch}/.git", GIT_WORK_TREE=str(tree))
+    if listed.returncode:
+        reason = listed.stderr.decode(errors="replace")
+        raise FetchFailed(f"git cannot list the source: {reason}", "Use git 2.21 or later.")
+    return [Path(os.fsdecode(name)) for name in listed.stdout.split(b"\0") if name]
 
 
 def export_commit(url: str, commit: str, tag: str | None, destination: Path) -> None:
@@ -97,15 +130,21 @@ def _without_git_files(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 
 def _checked(clone: Path, url: str, *args: str, retry: bool = False) -> str:
-    result = git(clone, *args)
-    for pause in network.RETRY_PAUSES if retry else ():
-        if result.returncode == 0:
-            break
-        time.sleep(pause)
-        result = git(clone, *args)
-    if result.returncode != 0:
-        raise FetchFailed(
-            f"`git {' '.join(args)}` failed for {url}:\n{result.stderr.decode(errors='replace')}",
-            "Check the recipe's pin and the network. For a mirror, set git's url.<base>.insteadOf.",
-        )
-    return result.stdout.decode().strip()
+    with tempfile.TemporaryDirectory() as template:
+        # Every new repository, a submodule too, copies this. It turns off Git LFS and any other
+        # filter, which only some machines have.
+        write_atomically(Path(template, "info/attributes"), b"* -filter\n")
+        for pause in (0, *(network.RETRY_PAUSES if retry else ())):
+            time.sleep(pause)
+            result = git(clone, *args, GIT_TEMPLATE_DIR=template)
+            if result.returncode == 0:
+                return result.stdout.decode().strip()
+            if is_refused := LOGIN_REFUSED.search(result.stderr):
+                break
+    message = f"`git {' '.join(args)}` failed for {url}:\n{result.stderr.decode(errors='replace')}"
+    raise FetchFailed(
+        network.without_logins(message),
+        "The server wants a login. Check the URL, or set up a git credential helper or ssh key."
+        if is_refused
+        else "Check the pin and the network. For a mirror, set git's url.<base>.insteadOf.",
+    )

@@ -47,7 +47,7 @@ class Locker:
                 f"gcc_impl_linux-64 {stack.gcc}.*",
                 f"gxx_impl_linux-64 {stack.gcc}.*",
                 f"sysroot_linux-64 {stack.glibc}.*",
-                "ccache >=4.12.3",  # older ones do not know torch's dependency flags
+                "ccache >=4.12.3",  # no build uses it, but every lock and record names it
                 "patchelf",
                 *SHELL_TOOLS,
             ),

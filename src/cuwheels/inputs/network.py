@@ -7,6 +7,7 @@ import sys
 import time
 import tomllib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -84,14 +85,21 @@ def _pip_setting(name: str) -> str | None:
     return config.get("install", name, fallback=None) or config.get("global", name, fallback=None)
 
 
-def _uv_default_index() -> str | None:
+def uv_configurations() -> list[dict[str, Any]]:
+    """The user's uv.toml files, the strongest first."""
     chosen = os.environ.get("UV_CONFIG_FILE")
     usual = [folder / "uv/uv.toml" for folder in reversed(_config_folders())]
+    if not chosen and os.environ.get("UV_NO_CONFIG", "0").lower() not in ("0", "false", ""):
+        return []
+    found = []
     for path in [Path(chosen)] if chosen else usual:
-        try:
-            config: dict[str, Any] = tomllib.loads(path.read_text())
-        except (OSError, ValueError):
-            continue  # uv reports a broken file itself
+        with suppress(OSError, ValueError):  # uv reports a broken file itself
+            found.append(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    return found
+
+
+def _uv_default_index() -> str | None:
+    for config in uv_configurations():
         urls = [index.get("url") for index in config.get("index", []) if index.get("default")]
         urls += [config.get("pip", {}).get("index-url"), config.get("index-url")]
         if url := next(filter(None, urls), None):

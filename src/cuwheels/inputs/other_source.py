@@ -1,6 +1,5 @@
 """Sources other than a recipe's pin: another version or git ref, or a local tree."""
 
-import os
 import re
 import tarfile
 import tempfile
@@ -12,7 +11,7 @@ from cuwheels.cache import Cache
 from cuwheels.errors import BadInput
 from cuwheels.files import file_digest, json_digest, write_atomically
 from cuwheels.inputs.download import download_sdist, stored_path
-from cuwheels.inputs.git import git
+from cuwheels.inputs.local_tree import read_tree
 from cuwheels.inputs.source import commit_path, read_member, store_ref
 from cuwheels.plan import Selection
 from cuwheels.spec.pins import Pin
@@ -35,19 +34,20 @@ def select_ref(recipe: Recipe, ref: str, cache: Cache) -> Selection:
 
 
 def select_tree(recipe: Recipe, tree: Path, cache: Cache) -> Selection:
-    """The tree as it is now, with uncommitted changes, but without what git ignores."""
+    """The tree as it is now, with uncommitted changes, but without build output."""
     tree = tree.resolve()
     if not any((tree / name).is_file() for name in ("setup.py", "pyproject.toml")):
         raise BadInput(f"{tree} has no setup.py or pyproject.toml.", "Give the project's folder.")
+    local = read_tree(tree)
     with tempfile.TemporaryDirectory(dir=cache.folder("sources")) as scratch:
         packed = Path(scratch, "tree.tar")
         with tarfile.open(packed, "w") as archive:
-            for path in sorted(_files_of(tree)):
+            for path in local.files:
                 archive.add(path, f"source/{path.relative_to(tree)}", False, filter=_anonymous)
         digest = file_digest(packed)
         pin = Pin(version=_version_in(packed, recipe), sdist_sha256=digest)
         packed.replace(stored_path(digest, cache))
-    return Selection(pin, f"src{digest[:7]}")
+    return Selection(pin, f"src{digest[:7]}", left_out=tuple(local.left_out))
 
 
 def _released(recipe: Recipe, ref: str, cache: Cache) -> Pin | None:
@@ -86,22 +86,6 @@ def _version_in(archive: Path, recipe: Recipe) -> str:
         raise BadInput(
             f"No version was found in {name} of that source.", "Correct the recipe's version-file."
         ) from None
-
-
-def _files_of(folder: Path) -> list[Path]:
-    if not (folder / ".git").exists():
-        found = folder.rglob("*")
-        return [p for p in found if ".git" not in p.parts and (p.is_symlink() or p.is_file())]
-    listed = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    if listed.returncode:
-        raise BadInput(f"git cannot list {folder}: {listed.stderr.decode()}", "Correct that first.")
-    files = []
-    for path in {folder / os.fsdecode(name) for name in listed.stdout.split(b"\0") if name}:
-        if path.is_symlink() or path.is_file():
-            files.append(path)
-        elif path.is_dir():  # a submodule
-            files += _files_of(path)
-    return files
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -8,13 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuwheels.cache import Cache
-from cuwheels.files import write_atomically
+from cuwheels.files import write_atomically, write_script
 from cuwheels.inputs import conda, pypi
 from cuwheels.inputs.stand_in import write_stand_in
 from cuwheels.spec.lock import CondaPackage, Lock, LockedEnvironment, PypiPackage
 
 GCC_PREFIX = "x86_64-conda-linux-gnu-"
 COMPILERS = {"cc": "gcc", "gcc": "gcc", "c++": "g++", "g++": "g++"}
+SYSTEM_PACKAGES = re.compile(r"sysroot_.*|(libstdcxx|libgcc)(-ng)?|libzlib")
+LOADED_FILE = ".loaded-by-torch"
+# Builds see the prefix read-only, so torch's bytecode has to be written beforehand.
+WARM_UP = """
+import torch
+print(open("/proc/self/maps").read(), flush=True)
+import torch.utils.cpp_extension
+"""
 
 
 @dataclass(frozen=True)
@@ -24,7 +32,7 @@ class Installer:
     """Where the build will see the folder that plays a role: the runner decides."""
 
     def tools(self, lock: Lock) -> Path:
-        """gcc, binutils, the sysroot, ccache and shell tools."""
+        """gcc, binutils, the sysroot and shell tools."""
         packages = lock.conda["tools"]
 
         def install(prefix: Path) -> None:
@@ -63,9 +71,9 @@ class Installer:
             python = prefix / "bin/python"
             pypi.install(wheels, python, self.cache, None, locked.torch_source, locked.glibc)
             _move_shebangs(prefix, seen)
-            # Builds see the prefix read-only, so torch's bytecode has to be written now.
-            warm_up = ["-I", "-c", "import torch.utils.cpp_extension"]
-            subprocess.run([python, *warm_up], env={}, capture_output=True)
+            warm_up = subprocess.run([python, "-I", "-c", WARM_UP], env={}, capture_output=True)
+            own = re.findall(rb"(?m) %s/(.*)$" % re.escape(bytes(prefix.resolve())), warm_up.stdout)
+            (prefix / LOADED_FILE).write_bytes(b"\n".join(sorted(set(own))))
 
         return self._installed("python", (*interpreter, *wheels), install)
 
@@ -76,7 +84,13 @@ class Installer:
         install: Callable[[Path], None],
     ) -> Path:
         contents = [[p.sha256 for p in packages], str(self.seen_at(role, self.cache.root))]
-        return self.cache.installed(role, contents, install)
+        return self.cache.installed(role, contents, install, write_stand_in)
+
+
+def loaded_by_torch(prefix: Path) -> list[Path]:
+    """The files of an installed Python environment that `import torch` really loads."""
+    names = (prefix / LOADED_FILE).read_bytes().splitlines()
+    return [prefix / os.fsdecode(name) for name in names]
 
 
 def install_bubblewrap(lock: Lock, cache: Cache) -> Path:
@@ -89,10 +103,24 @@ def install_bubblewrap(lock: Lock, cache: Cache) -> Path:
     return prefix / "bin/bwrap"
 
 
+def install_system_libraries(lock: Lock, cache: Cache) -> Path:
+    """glibc and the C++ runtime, without the compilers."""
+    packages = [p for p in lock.conda["tools"] if SYSTEM_PACKAGES.fullmatch(p.name)]
+    return cache.installed(
+        "system",
+        [package.sha256 for package in packages],
+        lambda prefix: conda.install(packages, prefix, prefix, cache),
+    )
+
+
 def _add_plain_names(prefix: Path) -> None:
     """conda-forge installs gcc and binutils only under cross-compiler names."""
     for name, compiler in COMPILERS.items():
         write_stand_in(prefix / "bin" / name, GCC_PREFIX + compiler)
+    for name in ("ar", "ranlib"):  # -D keeps dates and owners out of an archive
+        write_script(prefix / "bin" / name, f'exec "${{0%/*}}"/{GCC_PREFIX}{name} -D "$@"')
+    if not (prefix / "bin/sh").exists():
+        (prefix / "bin/sh").symlink_to("bash")
     for tool in prefix.glob(f"bin/{GCC_PREFIX}*"):
         plain = tool.with_name(tool.name.removeprefix(GCC_PREFIX))
         if not plain.exists():

@@ -10,26 +10,29 @@ from packaging.utils import parse_wheel_filename
 
 from cuwheels.cache import Cache
 from cuwheels.compile.remote import Remote
-from cuwheels.diagnose.findings import fail_on_errors
+from cuwheels.compile.tally import Tally
+from cuwheels.diagnose.findings import Finding, fail_on_errors
 from cuwheels.errors import BuildFailed
 from cuwheels.events import Events
-from cuwheels.files import atomic_path, file_digest
+from cuwheels.files import atomic_path, file_digest, if_killed
 from cuwheels.finish.record import make_record, torch_of_build
 from cuwheels.finish.wheel import finish_wheels
 from cuwheels.inputs.locking import Locker
 from cuwheels.inputs.source_locking import refuse_unpinned, with_fixed_sources
 from cuwheels.machine import Limits
 from cuwheels.pipeline.compiling import compile_wheels, helpers_for
-from cuwheels.pipeline.prepare import build_site, fresh_folder, start_runner, stub_for
+from cuwheels.pipeline.prepare import build_site, fresh_folder, new_log, start_runner, stub_for
 from cuwheels.pipeline.report import Report, current_wheel, inputs_digest
 from cuwheels.pipeline.room import check_room
 from cuwheels.plan import Plan, torch_plan
 from cuwheels.run.runner import RunnerName
 from cuwheels.run.site import site_packages
+from cuwheels.run.workspace import work_folder
 from cuwheels.spec.lock import Locks
-from cuwheels.verify.checks import verify_wheels
+from cuwheels.verify.checks import LockedTarget, verify_wheels
 from cuwheels.verify.subject import read_subject
 from cuwheels.verify.tags import suits_python
+from cuwheels.verify.verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Built:
     wheel: Path
     report: Report
     up_to_date: bool
+    in_environment: Verdict | None = None
+    """With --env, what the checks said there."""
 
     @property
     def wheels(self) -> list[Path]:
@@ -101,28 +106,61 @@ def build(plan: Plan, options: Options, cache: Cache, events: Events) -> Built:
 
         events.stage("verify")
         subjects = [read_subject(path, plan) for path in finished]
-        user, clean = locks.environment("check"), fresh_folder(site, "verify")
-        stub = stub_for(plan, locks, cache)
-        findings = verify_wheels(subjects, user, runner, clean, site.log, cache, stub)
-        fail_on_errors(findings, "No wheel was written. What was compiled is in the cache.")
+        clean = fresh_folder(site, "verify")
+        verdict = verify_wheels(
+            subjects, _target(plan, locks, cache), runner, clean, site.log, cache
+        )
+        fail_on_errors(verdict.findings, "No wheel was written. What was compiled is in the cache.")
+        # From our own copies, since another build may replace those in the output folder.
+        digests = {path.name: file_digest(path) for path in finished}
         for path in reversed(finished):  # the tagged wheel never stands without the others
-            with atomic_path(folder / path.name) as partial:
+            with atomic_path(folder / path.name) as partial, if_killed("rm", "-f", partial):
                 shutil.copyfile(path, partial)
-    wheel, *beside = (folder / path.name for path in finished)
+    wheel = folder / finished[0].name
     report = Report(
         inputs=inputs,
-        sha256=file_digest(wheel),
-        beside={path.name: file_digest(path) for path in beside},
+        sha256=digests.pop(wheel.name),
+        beside=digests,
         runner=runner.name,
         seconds=time.monotonic() - started,
         cpu_seconds=_cpu_seconds() - cpu_at_start,
         steps_run=tally.steps_run,
         steps_cached=tally.steps_cached,
-        findings=findings,
+        findings=[*verdict.findings, *_processor_warnings(plan, tally)],
+        checks=verdict.checks,
         runs=tally.runs,
     )
     report.save(wheel)
     return Built(wheel, report, up_to_date=False)
+
+
+def verified_for(plan: Plan, built: Built, options: Options, cache: Cache, events: Events) -> Built:
+    """A wheel whose tag covers the plan's Python too, once it has passed the checks there."""
+    plan, locks = with_locked_inputs(plan, options, cache, events)
+    events.stage(f"verify on Python {plan.python}")
+    runner = start_runner(options.runner, plan.stack_file, locks.toolchain, cache, events)
+    subjects = [read_subject(path, plan) for path in built.wheels]
+    with work_folder("verify", True, cache, events) as work:
+        target, log = _target(plan, locks, cache), new_log("verify", cache)
+        verdict = verify_wheels(subjects, target, runner, work, log, cache)
+    fail_on_errors(
+        verdict.findings, f"{built.wheel.name} is tagged for Python {plan.python}, but fails there."
+    )
+    report = replace(built.report, findings=verdict.findings, checks=verdict.checks)
+    return Built(built.wheel, report, up_to_date=True)
+
+
+def _target(plan: Plan, locks: Locks, cache: Cache) -> LockedTarget:
+    return LockedTarget(locks.environment("check"), locks.toolchain, stub_for(plan, locks, cache))
+
+
+def _processor_warnings(plan: Plan, tally: Tally) -> list[Finding]:
+    """Only a warning, since a package may choose such code at run time."""
+    fix = "That is right only if the package checks the processor before it runs that code."
+    return [
+        Finding("cpu-features", f"{plan.name} compiles {source} with {option}.", fix, "warning")
+        for option, source in sorted(tally.processors.items())
+    ]
 
 
 def _cpu_seconds() -> float:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from packaging.utils import canonicalize_name
 
-from cuwheels.errors import BadInput, CuwheelsError, Stopped
+from cuwheels.errors import BadInput, CuwheelsError, Stopped, Unsuited
 from cuwheels.pipeline.build import Built
 from cuwheels.plan import Plan
 from cuwheels.spec.catalog import RecipeFile, StackFile, load_recipe, recipe_names
@@ -59,7 +59,7 @@ def _attempt(
     try:
         plan = plan_of(recipe_file)
     except BadInput as error:
-        return Outcome(name, "skipped", error=error)
+        return Outcome(name, "skipped" if isinstance(error, Unsuited) else "failed", error=error)
     try:
         built = build(plan)
     except Stopped:

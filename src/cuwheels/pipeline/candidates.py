@@ -92,7 +92,7 @@ def _at(entry: Entry, index: str, stack: str) -> Entry:
 
 
 def _required(path: Path) -> set[str]:
-    with open_wheel(path) as wheel, suppress(ValueError):
+    with open_wheel(path) as wheel, suppress(ValueError, RecursionError):
         texts = wheel.headers("METADATA").get_all("Requires-Dist", [])
         return {canonicalize_name(Requirement(text).name) for text in texts}
     return set()

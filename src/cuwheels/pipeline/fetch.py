@@ -6,7 +6,7 @@ from cuwheels.inputs.cuda_home import install_cuda
 from cuwheels.inputs.locking import Locker
 from cuwheels.inputs.source import fetch_extra_sources, fetch_source
 from cuwheels.inputs.source_locking import with_fixed_sources
-from cuwheels.inputs.toolchain import Installer, install_bubblewrap
+from cuwheels.inputs.toolchain import Installer, install_bubblewrap, install_system_libraries
 from cuwheels.pipeline.prepare import start_runner
 from cuwheels.plan import Plan, torch_plan
 from cuwheels.run.runner import RunnerName
@@ -22,6 +22,7 @@ def fetch(plan: Plan, runner_name: RunnerName, cache: Cache, events: Events) -> 
     fetch_source(plan.recipe.project, plan.pin, cache)
     fetch_extra_sources(plan, cache)
     install_bubblewrap(locks.toolchain, cache)
+    install_system_libraries(locks.toolchain, cache)
     install_cuda(locks.toolkit, cache)
     runner = start_runner(runner_name, plan.stack_file, locks.toolchain, cache, events)
     installer = Installer(cache, runner.seen_at)

@@ -5,8 +5,11 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from cuwheels.binary.elf import read_file
 from cuwheels.cache import Cache
 from cuwheels.diagnose.findings import fail_on_errors
+from cuwheels.doctor.loader import loader_of
+from cuwheels.doctor.running import probing
 from cuwheels.errors import BadInput
 from cuwheels.events import Events
 from cuwheels.finish.record import installed_torch
@@ -23,9 +26,11 @@ from cuwheels.spec.folders import user_folder
 from cuwheels.spec.new_stack import new_stack, stack_name
 from cuwheels.spec.record import TorchBuild
 from cuwheels.spec.stack import Stack
-from cuwheels.verify.checks import verify_in_environment
+from cuwheels.verify.checks import files_of, smoke_test_in
+from cuwheels.verify.linking import check_linking
 from cuwheels.verify.requirements import comes_with_torch
-from cuwheels.verify.subject import read_subject
+from cuwheels.verify.subject import Subject, read_subject
+from cuwheels.verify.verdict import Verdict
 
 
 def torch_of(environment: Environment) -> TorchBuild:
@@ -70,7 +75,7 @@ def stack_for_environment(environment: Environment) -> StackFile:
 
 def check_in(
     environment: Environment, wheels: list[Path], plan: Plan, cache: Cache, events: Events
-) -> None:
+) -> Verdict:
     events.stage(f"verify with {environment.executable}")
     subjects, log = [read_subject(wheel, plan) for wheel in wheels], new_log("verify", cache)
     locked = Locker(plan.stack_file, cache, events).locks(plan.recipe_file, plan.python)
@@ -80,8 +85,26 @@ def check_in(
             pypi.install(
                 dependencies, environment.executable, cache, spare, locked.base.torch_source
             )
-        findings = verify_in_environment(subjects, environment, spare, work, log, cache)
-    fail_on_errors(findings, f"{wheels[0].name} works on its stack, but not in that environment.")
+        verdict = smoke_test_in(subjects, environment, spare, work, log, cache)
+        _check_linking_in(environment, subjects, spare, verdict)
+    outcome = f"{wheels[0].name} works on its stack, but not in that environment."
+    fail_on_errors(verdict.findings, outcome)
+    return verdict
+
+
+def _check_linking_in(
+    environment: Environment, subjects: list[Subject], spare: Path, verdict: Verdict
+) -> None:
+    """The libraries in `spare` count as installed, where the environment has none of its own."""
+    folder = environment.site_packages
+    lacking = {folder / path.relative_to(spare): path for path in spare.rglob("*.so*")}
+    files = {at: b for at, path in lacking.items() if not at.exists() and (b := read_file(path))}
+    files |= files_of(subjects, folder)
+    with probing(environment) as probe:
+        loader = loader_of(environment.executable, probe.loaded, files)
+    everything = [*sorted(folder.rglob("*.so*")), *files]
+    for subject in subjects:
+        verdict.add("linking", subject.name, check_linking(subject, loader, folder, everything))
 
 
 def install_in(environment: Environment, wheels: list[Path], cache: Cache) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from cuwheels.cache import Cache
 from cuwheels.events import Events
 from cuwheels.inputs.cuda_home import driver_stub, install_cuda
+from cuwheels.inputs.git import files_of_export
 from cuwheels.inputs.source import fetch_extra_sources, fetch_source, unpack_source
 from cuwheels.inputs.toolchain import Installer, install_bubblewrap
 from cuwheels.pipeline.image import base_image
@@ -16,6 +17,7 @@ from cuwheels.plan import Plan
 from cuwheels.run.choose import Runners
 from cuwheels.run.runner import Runner, RunnerName
 from cuwheels.run.site import Site, python_site, with_toolchain
+from cuwheels.run.user_site import fill_user_site
 from cuwheels.run.workspace import work_folder
 from cuwheels.spec.catalog import StackFile
 from cuwheels.spec.lock import Lock, Locks
@@ -65,6 +67,13 @@ def build_site(
         events.stage("install torch")
         python = installer.python(locks.environment("build"))
         site = python_site(runner, work, python, new_log(plan.name, cache))
+        fill_user_site(site, plan.python, _repository_files(work / "src", locks))
         events.note(f"Log: {site.log}")
         site = with_toolchain(site, tools, cuda, prefix)
         yield site.with_env(plan.env_in(site.folders(plan.python)))
+
+
+def _repository_files(source: Path, locks: Locks) -> list[Path] | None:
+    """setuptools-scm ships what git tracks, but an export has no git. An sdist has its own list."""
+    asks_git = any(p.name == "setuptools-scm" for p in locks.environment("build").packages)
+    return files_of_export(source) if asks_git and not (source / "PKG-INFO").exists() else None

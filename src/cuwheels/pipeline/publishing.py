@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cuwheels.cache import Cache
 from cuwheels.diagnose.findings import Finding, fail_on_errors
-from cuwheels.errors import BadInput
+from cuwheels.errors import BadInput, CheckFailed
 from cuwheels.events import Events
 from cuwheels.pipeline.candidates import Candidate, Known, candidates
 from cuwheels.pipeline.report import runner_of
@@ -35,6 +35,7 @@ class Checks:
     runner: RunnerName = "auto"
     allow_partial: bool = False
     allow_host: bool = False
+    allow_untested: bool = False
 
 
 def publish(
@@ -66,7 +67,7 @@ def publish(
             f for candidate in found if candidate.is_new for f in _refusals(candidate, checks)
         ]
         fail_on_errors(findings, "Nothing was published.")
-        _verify(found, known, checks.runner, cache, events)
+        _verify(found, known, checks, cache, events)
     if not to.dry_run:
         uploading.upload(target, new, missing, events)
         events.stage("write the index")
@@ -97,15 +98,24 @@ def _refusals(candidate: Candidate, checks: Checks) -> Iterator[Finding]:
 
 
 def _verify(
-    found: list[Candidate], known: Known, runner: RunnerName, cache: Cache, events: Events
+    found: list[Candidate], known: Known, checks: Checks, cache: Cache, events: Events
 ) -> None:
     for python, together in _sets(found):
         stack = together[0].entry.stack
         paths = [candidate.path for candidate in together]
-        findings = verify(
-            paths, known.stack(stack) or stack, python, known.recipes, runner, cache, events
-        )
+        where = known.stack(stack) or stack
+        verdict = verify(paths, where, python, known.recipes, checks.runner, cache, events)
+        findings = verdict.findings
         fail_on_errors(findings, "Nothing was published.")
+        # A pure wheel with no record only comes along because one of ours requires it.
+        ours = {c.entry.project for c in together if c.is_new and (c.entry.torch or c.entry.glibc)}
+        untested = [c for c in verdict.checks if (c.name, c.status) == ("smoke test", "unknown")]
+        if (names := [c.wheel for c in untested if c.wheel in ours]) and not checks.allow_untested:
+            reasons = [finding.message for finding in verdict.findings_of("smoke test")]
+            raise CheckFailed(
+                f"[smoke-test] {', '.join(names)} was never imported. {' '.join(reasons)}",
+                "Publish where it can be, or pass --allow-untested.\nNothing was published.",
+            )
         for finding in findings:
             events.note(f"{finding.severity} [{finding.code}] {finding.message}")
 

@@ -11,6 +11,7 @@ from cuwheels.files import file_digest, json_digest, write_atomically
 from cuwheels.plan import Plan
 from cuwheels.spec.lock import Locks
 from cuwheels.spec.report import SUFFIX, report_beside
+from cuwheels.verify.verdict import Check
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Report:
     steps_cached: int
     findings: list[Finding]
     runs: list[Run]
+    checks: list[Check] = field(default_factory=list)
     beside: dict[str, str] = field(default_factory=dict)
     """The sha256 of each pure Python wheel that came with it, by file name."""
     format: int = 1
@@ -61,6 +63,7 @@ def current_wheel(folder: Path, inputs: str, runner: str) -> tuple[Path, Report]
             if fields["inputs"] != inputs or runner not in ("auto", fields["runner"]):
                 continue
             fields["findings"] = [Finding(**finding) for finding in fields["findings"]]
+            fields["checks"] = [Check(**check) for check in fields.get("checks", [])]
             fields["runs"] = [Run(**run) for run in fields["runs"]]
             digests = {wheel.name: fields["sha256"], **fields.get("beside", {})}
             if all(file_digest(folder / name) == digest for name, digest in digests.items()):

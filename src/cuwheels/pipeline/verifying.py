@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cuwheels.cache import Cache
-from cuwheels.diagnose.findings import Finding
 from cuwheels.events import Events
 from cuwheels.inputs.locking import Locker
 from cuwheels.pipeline.prepare import new_log, start_runner, stub_for
@@ -21,8 +20,9 @@ from cuwheels.run.runner import RunnerName
 from cuwheels.run.workspace import work_folder
 from cuwheels.spec.catalog import RecipeFile
 from cuwheels.spec.lock import Locks
-from cuwheels.verify.checks import verify_wheels
+from cuwheels.verify.checks import LockedTarget, verify_wheels
 from cuwheels.verify.subject import read_subject
+from cuwheels.verify.verdict import Verdict
 
 
 def verify(
@@ -33,7 +33,7 @@ def verify(
     runner_name: RunnerName,
     cache: Cache,
     events: Events,
-) -> list[Finding]:
+) -> Verdict:
     """Check the wheels as one set, on the stack and Python of the first unless others are given."""
     origins = [read_origin(path) for path in wheels]
     stack_file = stack_for(origins[0], stack)
@@ -54,4 +54,5 @@ def verify(
         user, stub = user.plus(locks.recipe.pypi["check"]), stub or stub_for(plan, locks, cache)
     runner = start_runner(runner_name, stack_file, toolchain, cache, events)
     with work_folder("verify", True, cache, events) as work:
-        return verify_wheels(subjects, user, runner, work, new_log("verify", cache), cache, stub)
+        target = LockedTarget(user, toolchain, stub)
+        return verify_wheels(subjects, target, runner, work, new_log("verify", cache), cache)

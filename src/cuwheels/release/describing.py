@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from cuwheels.binary.coverage import best, service
+from cuwheels.binary.coverage import best, compression_driver, service
 from cuwheels.binary.elf import Binary
 from cuwheels.binary.wheel import open_wheel
 from cuwheels.finish.metadata import torch_specifier
@@ -18,7 +18,7 @@ from cuwheels.plan import Plan
 from cuwheels.release.listing import Entry, Served
 from cuwheels.spec.archs import Arch
 from cuwheels.spec.document import validate
-from cuwheels.spec.facts import gpu_examples, torch_index
+from cuwheels.spec.facts import gpu_examples, minimum_driver, torch_index
 from cuwheels.spec.feasibility import cuda_in_name
 from cuwheels.spec.record import Record
 from cuwheels.verify.tags import oldest_glibc
@@ -41,10 +41,10 @@ def describe(path: Path, sha256: str, stack: str, plan: Plan | None) -> Entry:
         "size": path.stat().st_size,
         "metadata_sha256": hashlib.sha256(metadata).hexdigest(),
         "uploaded": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-        "requires_python": headers["Requires-Python"] and str(headers["Requires-Python"]),
+        "requires_python": headers["Requires-Python"],
         "requires_torch": torch_specifier(headers.get_all("Requires-Dist", [])),
         "glibc": max(floors, key=Version, default=None),
-        "gpus": _gpus(binaries, plan.stack.gpus if plan else ()),
+        "gpus": _gpus(binaries, plan.stack.gpus if plan else (), record.cuda if record else None),
         "notes": plan.wheel_notes if plan and record else (),
     }
     return validate(str(path), fields | (_from_record(record, plan) if record else {}), Entry)
@@ -82,12 +82,17 @@ def _from_record(record: Record, plan: Plan | None) -> dict[str, object]:
     }
 
 
-def _gpus(binaries: list[Binary], of_stack: Sequence[Arch]) -> dict[str, Served]:
+def _gpus(binaries: list[Binary], of_stack: Sequence[Arch], cuda: str | None) -> dict[str, Served]:
     with_code = [binary for binary in binaries if binary.has_device_code]
+    usual = (minimum_driver(cuda) if cuda else None) or 0
+    needed = compression_driver(with_code) or 0
+    for_compression = needed if needed > usual else None
     served = {}
     for gpu in sorted({*gpu_examples(), *(g.gpu for g in of_stack)}) if with_code else ():
         services = [service(binary, gpu) for binary in with_code]
         first = best(services)
-        in_part = first.route != "none" and any(each.route == "none" for each in services)
-        served[str(gpu)] = Served(route=first.route, driver=first.driver, in_part=in_part)
+        has_gap = any(each.route == "none" or each.is_partial for each in services)
+        is_served = first.route != "none"
+        driver = first.driver if first.route == "ptx" or not is_served else for_compression
+        served[str(gpu)] = Served(route=first.route, driver=driver, in_part=is_served and has_gap)
     return served

@@ -15,9 +15,11 @@ from cuwheels.errors import BadInput
 from cuwheels.spec.document import Model, SpecifierText, VersionText, validate
 from cuwheels.spec.lock import Word
 from cuwheels.spec.pins import Sha256
+from cuwheels.text import printable
 
 LISTING_FILE = "wheels.json"
-Url = Annotated[str, Field(pattern=r"^(https?|file)://[^\s\"'<>`\\]+$")]
+Url = Annotated[str, Field(pattern=r"^(https?|file)://[^\s\x00-\x1f\x7f-\x9f\"'<>`\\]+$")]
+Text = Annotated[str, AfterValidator(printable)]
 
 
 def _wheel_name(text: str) -> str:
@@ -28,8 +30,9 @@ def _wheel_name(text: str) -> str:
 class Served(Model):
     route: Route
     driver: int | None = None
+    """The oldest, if it is not the one that the wheel's CUDA needs anyway."""
     in_part: bool = False
-    """Some of the wheel's binaries have nothing for this GPU."""
+    """Some of the wheel's CUDA files have nothing for this GPU."""
 
 
 class Entry(Model):
@@ -40,22 +43,22 @@ class Entry(Model):
     sha256: Sha256
     size: int
     metadata_sha256: Sha256
-    uploaded: str
-    requires_python: str | None = None
+    uploaded: Text
+    requires_python: Text | None = None
     requires_torch: SpecifierText | None = None
     url: Url | None = None
     """Only if the wheel is not beside the pages."""
-    yanked: str | None = None
+    yanked: Text | None = None
     python: Annotated[str, Field(pattern=r"^3\.\d+$")] | None = None
     torch: VersionText | None = None
     """As the stack installs it."""
     torch_index: Url | None = None
     cuda: VersionText | None = None
-    built_with: dict[str, str] = Field(default={})
-    source: str = ""
+    built_with: dict[Text, Text] = Field(default={})
+    source: Text = ""
     glibc: VersionText | None = None
     gpus: dict[Annotated[str, Field(pattern=r"^\d+\.\d$")], Served] = Field(default={})
-    notes: tuple[str, ...] = ()
+    notes: tuple[Text, ...] = ()
 
     @property
     def path(self) -> str:
@@ -100,7 +103,7 @@ def read_listing(content: bytes | None, where: str) -> Listing:
     try:
         data = json.loads(content)
         version = data["format"]
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, RecursionError):
         fix = "Restore it: without it, the wheels that are published would drop out of the index."
         raise BadInput(f"{where}: {LISTING_FILE} is damaged.", fix) from None
     if version != 1:

@@ -9,7 +9,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from cuwheels.binary.wheel import require_own_name
 from cuwheels.cache import Cache
 from cuwheels.errors import BadInput
-from cuwheels.files import file_digest, json_digest, write_atomically
+from cuwheels.files import file_digest, file_state, json_digest, write_atomically
 
 
 def wheels_in(folder: Path) -> list[Path]:
@@ -31,14 +31,9 @@ def digests(paths: list[Path], folder: Path, cache: Cache) -> dict[Path, str]:
     """A file that has not been touched since it was last hashed is not read again."""
     memo = cache.folder("hashes") / f"{json_digest(str(folder.resolve()))}.json"
     known: dict[str, str] = {}
-    with suppress(OSError, ValueError, TypeError):
+    with suppress(OSError, ValueError, TypeError, RecursionError):
         known = dict(json.loads(memo.read_bytes()))
-    keys = {path: _state(path) for path in paths}
+    keys = {path: " ".join(map(str, [path.name, *file_state(path)])) for path in paths}
     found = {path: known.get(key) or file_digest(path) for path, key in keys.items()}
     write_atomically(memo, json.dumps({keys[path]: found[path] for path in paths}).encode())
     return found
-
-
-def _state(path: Path) -> str:
-    status = path.stat()
-    return f"{path.name} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

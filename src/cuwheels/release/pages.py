@@ -32,7 +32,9 @@ class Section:
 
     @property
     def driver(self) -> int | None:
-        return minimum_driver(self.built.cuda) if self.built and self.built.cuda else None
+        usual = minimum_driver(self.built.cuda) if self.built and self.built.cuda else None
+        own = (s.driver for entry in self.wheels for s in entry.gpus.values() if s.route != "ptx")
+        return max(filter(None, [usual, *own])) if usual else None
 
     @property
     def gpus(self) -> list[str]:

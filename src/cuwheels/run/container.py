@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cuwheels.files import if_killed
 from cuwheels.run.engine import Engine
 from cuwheels.run.runner import FIXED_ROOT, Job, Mount
 
@@ -39,10 +40,12 @@ class ContainerRunner:
         if job.gpu:
             words += self._gpu_flags()
         variables = [f"{variable}={value}" for variable, value in job.env.items()]
+        words += ["--entrypoint=env", self.image, "-i", *variables, *map(str, job.argv)]
+        # Killing the client, or cuwheels, leaves the container running.
         try:
-            yield [*words, "--entrypoint=env", self.image, "-i", *variables, *map(str, job.argv)]
+            with if_killed(self.engine.program, "kill", name):
+                yield words
         except BaseException:
-            # Killing the client leaves the container running.
             self.engine.ask("kill", name)
             self.engine.ask("rm", "--force", name)
             raise

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from cuwheels.run.guard import guarded
 from cuwheels.run.runner import Job
 
 
@@ -18,4 +19,4 @@ class HostRunner:
     def command(self, job: Job) -> AbstractContextManager[list[str]]:
         variables = [f"{name}={value}" for name, value in job.env.items()]
         clean = ["/usr/bin/env", "-i", f"--chdir={job.cwd}", *variables]
-        return nullcontext([*clean, *map(str, job.argv)])
+        return nullcontext(guarded([*clean, *map(str, job.argv)]))

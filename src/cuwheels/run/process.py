@@ -10,6 +10,8 @@ from pathlib import Path
 
 from cuwheels.run.runner import Job, Runner
 
+SECONDS_TO_END = 3
+
 
 def run_job(runner: Runner, job: Job, log: Path, tick: Callable[[], None] = lambda: None) -> int:
     """Return the job's exit code, calling `tick` twice a second while it runs."""
@@ -34,6 +36,10 @@ def _wait(process: subprocess.Popen[bytes], tick: Callable[[], None]) -> int:
             except subprocess.TimeoutExpired:
                 tick()
     finally:
+        # The host runner's guard needs a moment to end what has left the process group.
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(SECONDS_TO_END)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()

@@ -1,15 +1,15 @@
 """A build's scratch folder, which one build holds at a time."""
 
 import itertools
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from cuwheels.cache import Cache
 from cuwheels.events import Events
+from cuwheels.files import remove_tree
 
 
 @contextmanager
@@ -28,9 +28,10 @@ def work_folder(name: str, isolated: bool, cache: Cache, events: Events) -> Iter
             lock.acquire()
         break
     try:
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(exist_ok=True)
+        remove_tree(folder)
+        folder.mkdir()
         yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):  # the next build tries again, and says what is in its way
+            remove_tree(folder)
         lock.release()

@@ -15,6 +15,7 @@ from packaging.version import Version
 from pydantic import AfterValidator, BaseModel, ConfigDict, PlainValidator, ValidationError
 from pydantic_core import ErrorDetails
 
+from cuwheels import limits
 from cuwheels.errors import BadInput
 from cuwheels.files import write_atomically
 from cuwheels.spec.archs import Arch, parse_archs
@@ -62,8 +63,10 @@ ArchList = Annotated[tuple[Arch, ...], PlainValidator(_arch_list)]
 
 def load_toml(path: Path, model: type[M]) -> M:
     try:
+        text = read_text(path).decode()
+        _refuse_deep_keys(path, text)
         # Numbers keep their spelling: Python 3.10 is not 3.1.
-        data = tomllib.loads(read_text(path).decode(), parse_float=str)
+        data = tomllib.loads(text, parse_float=str)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}.", "Check the path.") from None
     except (ValueError, RecursionError) as error:
@@ -72,6 +75,16 @@ def load_toml(path: Path, model: type[M]) -> M:
     if isinstance(data.get("format"), int) and data["format"] > 1:
         raise BadInput(f"{path} has format {data['format']}.", "Upgrade cuwheels to read it.")
     return validate(str(path), data, model)
+
+
+def _refuse_deep_keys(path: Path, text: str) -> None:
+    """tomllib's time grows with the depth of a dotted key, times the number of keys and parts."""
+    dots = [line.count(".") for line in text.split("\n")]
+    if max(dots) * (sum(dots) + len(dots)) > limits.TOML_WORK:
+        message = (
+            f"{path}: line {dots.index(max(dots)) + 1} has too many dots for a file this long."
+        )
+        raise BadInput(message, "Check that it is the right file.")
 
 
 def save_lock(path: Path, lock: Model, fix: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from packaging.version import Version
 
-from cuwheels.errors import BadInput
+from cuwheels.errors import BadInput, Unsuited
 from cuwheels.spec.archs import Arch
 from cuwheels.spec.facts import Pairing, Toolkit, pairings, release_of
 from cuwheels.spec.stack import Stack
@@ -20,7 +20,7 @@ def check_stack(stack: Stack, pythons: Iterable[str], toolkit: Toolkit | None) -
     pairing = _official_build(stack)
     for python in pythons if pairing else ():
         if pairing and pairing.has_python(python) is False:
-            raise BadInput(
+            raise Unsuited(
                 f"torch {stack.torch} has no wheel for Python {python}.",
                 f"Choose a Python that it has: {pairing.facts['python'].value}.",
             )

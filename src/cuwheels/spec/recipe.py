@@ -119,7 +119,7 @@ class Wheel(Model):
     rpath: tuple[Annotated[str, Field(pattern=r"^\w[\w-]*(/\w[\w.-]*)*$")], ...] = ()
     """Folders of site-packages where its libraries look for others, such as "nvidia/cu13/lib"."""
     loaded_first: tuple[str, ...] = ()
-    """Libraries that the package loads globally, whose symbols its own may use unlinked."""
+    """Libraries that the package loads before its others, which then need no RPATH to them."""
     contents: tuple[str, ...] = ()
     """Files, by glob, that must exist."""
     for_every_gpu: tuple[str, ...] = ()
@@ -135,6 +135,8 @@ class Check(Model):
     """Python code that fails unless the installed wheel works. It must not need a GPU."""
     gpu: str | None = None
     """A script, relative to the recipe, that runs a kernel and compares it with plain torch."""
+    seconds: Annotated[float, Field(gt=0)] = 900
+    """How long each of the two may run before it counts as failed."""
 
 
 class Proof(Model):

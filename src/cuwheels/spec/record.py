@@ -25,7 +25,7 @@ class Source(Model):
 
 
 class TorchBuild(Model):
-    version: str
+    version: VersionText
     """With its local tag, such as "2.12.0+cu130"."""
     cuda: str | None
     commit: str | None
@@ -34,11 +34,11 @@ class TorchBuild(Model):
 class Record(Model):
     format: Literal[1] = 1
     recipe: Word
-    version: str
+    version: VersionText
     stack: Word
     platform: str
     python: str
-    cuda: str
+    cuda: VersionText
     torch: TorchBuild
     source: Source
     patches: dict[str, str]

@@ -1,7 +1,6 @@
 """Measuring the cache, and shrinking it by what is cheapest to get again."""
 
 import os
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,17 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuwheels.cache import Cache
+from cuwheels.files import remove_tree
 
 # In the order of pruning. With a pattern, its matches go one by one, those used longest ago first.
 KINDS: dict[str, dict[str, str | None]] = {
     "scratch and logs": {"tmp": "*", "work": "*/", "logs": "*"},
     "downloads": {"uv": None, "conda-index": None, "conda": None, "sources": "*", "upstream": "*"},
     "toolchains": {"installed": "*/"},
-    "compiled objects": {"ccache": None},
+    "compiled objects": {"ccache": None, "objects": "*/*"},  # only an older cuwheels fills ccache
     "compiled steps": {"steps": "*/*"},
 }
 # A build reads each of these in one go, so they may vanish under it.
-SAFE_IN_USE = {"compiled steps"}
+SAFE_IN_USE = {"objects", "steps"}
 
 Inode = tuple[int, int]
 
@@ -27,6 +27,7 @@ Inode = tuple[int, int]
 @dataclass(frozen=True)
 class Item:
     kind: str
+    folder: str
     path: Path
     files: dict[Inode, int]
     """Sizes by inode, since toolchains are hard links to downloads."""
@@ -49,7 +50,7 @@ def prune(cache: Cache, size: int) -> bool:
         total = sum({i: size for item in items for i, size in item.files.items()}.values())
         if not is_alone:
             # Hours of compiling must not go to make room for downloads that only have to wait.
-            items = [item for item in items if item.kind in SAFE_IN_USE]
+            items = [item for item in items if item.folder in SAFE_IN_USE]
             too_much, total = total > size, sum(sum(item.files.values()) for item in items)
         for item in items:
             if total <= size:
@@ -67,7 +68,7 @@ def _items(cache: Cache) -> Iterator[Item]:
             if folder.is_symlink():  # it belongs to another cache
                 continue
             for path in sorted(folder.glob(pattern), key=_last_used) if pattern else [folder]:
-                yield Item(kind, path, _files(path))
+                yield Item(kind, name, path, _files(path))
 
 
 def _last_used(path: Path) -> float:
@@ -91,6 +92,6 @@ def _files(path: Path) -> dict[Inode, int]:
 def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         # Half a folder must not pass for a whole one, even if this is interrupted.
-        shutil.rmtree(path.rename(path.with_name(f"removed-{os.urandom(8).hex()}")))
+        remove_tree(path.rename(path.with_name(f"removed-{os.urandom(8).hex()}")))
     else:
         path.unlink(missing_ok=True)

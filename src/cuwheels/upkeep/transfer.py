@@ -8,41 +8,40 @@ from pathlib import Path
 
 from cuwheels import limits
 from cuwheels.cache import Cache
-from cuwheels.compile.step_cache import entry_name, unpack_entry
+from cuwheels.compile.step_cache import KINDS, entry_name, unpack_entry
 from cuwheels.errors import BadInput
 from cuwheels.files import atomic_path, write_atomically
 
 HEADER = {"cuwheels-cache": "1"}
 # Nothing else is exported, and nothing else is ever written by an import.
-NAMES = {
-    "steps": r"[0-9a-f]{2}/(?P<key>[0-9a-f]{64})\.tar\.zst",
-    "ccache": r"([0-9a-f]/){2,4}[0-9a-z]{20,}[MR]?",
-}
+ENTRY = re.compile(rf"({'|'.join(KINDS)})/[0-9a-f]{{2}}/(?P<key>[0-9a-f]{{64}})\.tar\.zst")
+# Files that hold these are valid, but ccache's keys could miss a changed input.
+CCACHE_ENTRY = re.compile(r"ccache/([0-9a-f]/){2,4}[0-9a-z]{20,}[MR]?")
 
 
 @dataclass
 class Imported:
     added: int = 0
     refused: int = 0
+    obsolete: int = 0
 
 
 def export_results(cache: Cache, path: Path) -> int:
     """Return the number of entries. They are compressed already."""
     count = 0
     with atomic_path(path) as partial, tarfile.open(partial, "w", pax_headers=HEADER) as tar:
-        for kind, pattern in NAMES.items():
-            folder = cache.folder(kind)
-            for entry in sorted(folder.rglob("*")):
-                name = str(entry.relative_to(folder))
-                if re.fullmatch(pattern, name) and not entry.is_symlink():
+        for kind in KINDS:
+            for entry in sorted(cache.folder(kind).glob("*/*")):
+                name = f"{kind}/{entry.parent.name}/{entry.name}"
+                if ENTRY.fullmatch(name) and not entry.is_symlink():
                     with suppress(FileNotFoundError):  # pruned since it was listed
-                        tar.add(entry, f"{kind}/{name}", recursive=False)
+                        tar.add(entry, name, recursive=False)
                         count += 1
     return count
 
 
 def import_results(cache: Cache, path: Path) -> Imported:
-    """Steps are checked here, and ccache checks its own entries when it reads them."""
+    """Each entry is checked against its key."""
     fix = (
         "Give a file that `cuwheels cache export` wrote. Whole entries before the fault were kept."
     )
@@ -54,7 +53,9 @@ def import_results(cache: Cache, path: Path) -> Imported:
             for member in tar:
                 is_entry = member.isfile() and member.size <= limits.CACHE_ENTRY
                 file = tar.extractfile(member) if is_entry else None
-                if file and _store(member.name, file.read(), cache):
+                if CCACHE_ENTRY.fullmatch(member.name):
+                    imported.obsolete += 1
+                elif file and _store(member.name, file.read(), cache):
                     imported.added += 1
                 else:
                     imported.refused += 1
@@ -65,11 +66,8 @@ def import_results(cache: Cache, path: Path) -> Imported:
 
 def _store(member: str, content: bytes, cache: Cache) -> bool:
     kind, _, name = member.partition("/")
-    match = re.fullmatch(NAMES[kind], name) if kind in NAMES else None
-    if not match:
-        return False
-    key = match.groupdict().get("key")
-    if key and not (name == entry_name(key) and unpack_entry(key, content)):
+    match = ENTRY.fullmatch(member)
+    if not (match and name == entry_name(match["key"]) and unpack_entry(match["key"], content)):
         return False
     write_atomically(cache.folder(kind) / name, content)
     return True

@@ -1,7 +1,6 @@
 """The file name, METADATA, WHEEL and RECORD agree, and no file names the builder's machine."""
 
 import base64
-import csv
 import hashlib
 import re
 from collections import Counter
@@ -18,11 +17,13 @@ from packaging.utils import (
 from cuwheels.binary.wheel import Wheel, open_wheel
 from cuwheels.cache import LAYOUT_VERSION
 from cuwheels.diagnose.findings import Finding
+from cuwheels.spec.record import RECORD_FILE
 from cuwheels.verify.subject import Subject
 
 # A build that is not isolated works in these folders of the builder's cache.
 _LAYOUT = f"/{LAYOUT_VERSION}/".encode()
 _CACHE_FOLDER = re.compile(_LAYOUT + rb"(work/[\w.-]+-(host|\d+)|installed/\w+-[0-9a-f]{16})/")
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _BLOCK, _OVERLAP = 2**22, 4096
 
 
@@ -31,6 +32,8 @@ def check_archive(subject: Subject, cache_root: Path) -> Iterator[Finding]:
         for problem in disagreements(subject, wheel):
             yield Finding("metadata", f"{subject.path.name}: {problem}.", subject.rebuild)
         yield from _check_contents(subject, wheel, bytes(cache_root) + _LAYOUT)
+    for path, fault in subject.damaged.items():
+        yield Finding("damaged", f"{subject.name}: {path} is damaged: {fault}.", subject.rebuild)
     for binary in subject.libraries:
         for entry in binary.outside_rpath:
             message = f"{subject.name}: {binary.path} looks for libraries in {entry}."
@@ -48,7 +51,8 @@ def disagreements(subject: Subject, wheel: Wheel) -> Iterator[str]:
         "METADATA": (subject.name, subject.version),
         "the .dist-info folder": (folder_name, folder_version),
     }
-    if plan := subject.plan:
+    is_ours = subject.is_beside or f"{wheel.dist_info}/{RECORD_FILE}" in wheel.names
+    if is_ours and (plan := subject.plan):
         planned = (plan.recipe.wheel_name, plan.version)
         claims["its plan"] = (subject.name, plan.pin.version) if subject.is_beside else planned
     for where, (other_name, other_version) in claims.items():
@@ -61,8 +65,7 @@ def disagreements(subject: Subject, wheel: Wheel) -> Iterator[str]:
 
 
 def _check_contents(subject: Subject, wheel: Wheel, own_cache: bytes) -> Iterator[Finding]:
-    lines = (wheel.metadata_file("RECORD") or b"").decode(errors="replace").splitlines()
-    recorded = {row[0]: row[1:3] for row in csv.reader(lines) if row and row[0][-1:] != "/"}
+    recorded = wheel.record()
     problems = [f"{name} is in RECORD but is missing" for name in recorded.keys() - wheel.names]
     problems += [f"{name} is stored twice" for name, n in Counter(wheel.names).items() if n > 1]
     for name in wheel.names:
@@ -74,6 +77,11 @@ def _check_contents(subject: Subject, wheel: Wheel, own_cache: bytes) -> Iterato
             problems.append(f"{name} is not in RECORD")
         elif recorded[name] != fingerprint:
             problems.append(f"{name} is not the file that RECORD describes")
+        with wheel.archive.open(name) as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                message = f"{subject.name}: {name} is a Git LFS pointer, and not the file itself."
+                fix = "Pin the sdist, or build a checkout that has the file with --source."
+                yield Finding("contents", message, fix)
         if leaks:
             yield Finding(
                 "path-leak",

@@ -1,22 +1,17 @@
-"""Every library and symbol that a binary needs is there for a user of the stack's torch."""
+"""Every library of a package loads, as the dynamic loader would find and bind it."""
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from auditwheel.policy import Policy
-
-from cuwheels.binary.elf import Binary, read_file
-from cuwheels.binary.symbols import TORCH_SYMBOL, undefined_symbols
+from cuwheels.binary.elf import Binary
+from cuwheels.binary.loader import Failure, Library, Loader
+from cuwheels.binary.symbols import CUDA_LIBRARY, TORCH_LIBRARY, TORCH_SYMBOL, undefined_symbols
 from cuwheels.diagnose.findings import Finding
 from cuwheels.verify.subject import Subject
-from cuwheels.verify.tags import allows, claimed_policy, manylinux_policies
-
-DRIVER_SYMBOLS = {"libcuda.so.1": re.compile("cu[A-Z]"), "libnvidia-ml.so.1": re.compile("nvml")}
-SYSTEM_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib")
-# `import torch` loads this, and the CUDA libraries behind it, into the global scope.
-TORCH_GLOBALS = "libtorch_global_deps.so"
+from cuwheels.verify.tags import system_code
 
 _SYMBOL_CODES = {
     "torch-abi": TORCH_SYMBOL,
@@ -25,111 +20,120 @@ _SYMBOL_CODES = {
     "libstdcxx": r"_Z[A-Z]*St|__cxa_",
 }
 _LIBRARY_CODES = {
-    "torch-abi": r"lib(c10|torch)",
-    "cuda-runtime": r"lib(cu|nv|nccl|npp)",
+    "torch-abi": TORCH_LIBRARY.pattern,
+    "cuda-runtime": CUDA_LIBRARY.pattern,
     "python-tag": r"libpython",
 }
 _FIXES = {
-    "torch-abi": "Build it against this torch",
-    "cxx11-abi": "Build it against this torch, which uses the other std::string",
-    "cuda-runtime": "Build it with a CUDA toolkit no newer than it needs, of torch's major version",
-    "python-tag": "Build it for this Python",
-    "libstdcxx": "Link it with the stack's own compiler",
-    "unresolved": "Link in what is missing, or declare the package that provides it",
+    "torch-abi": "Build it against this torch.",
+    "cxx11-abi": "Build it against this torch, which uses the other std::string.",
+    "cuda-runtime": "Build it with a CUDA toolkit no newer than it needs, of torch's major.",
+    "python-tag": "Build it for this Python.",
+    "libstdcxx": "Link it with the stack's own compiler.",
+    "glibc": "Link it with the stack's own compiler and sysroot.",
+    "unresolved": "Link in what is missing, or declare the package that provides it.",
 }
+_OUT_OF_REACH = (
+    "Give it an RPATH under $ORIGIN. If the package loads that library first, name it in the "
+    "recipe's wheel.loaded-first."
+)
 
 
-class Libraries:
-    """The shared libraries of a set of wheels and of the environment that they go into."""
-
-    def __init__(self, subjects: Iterable[Subject], site_packages: Path, python: Path) -> None:
-        self._read = {Path(b.path).name: b for subject in subjects for b in subject.libraries}
-        self._paths = {path.name: path for path in sorted(site_packages.rglob("*.so*"))}
-        self.python = read_file(python)
-
-    def find(self, name: str) -> Binary | None:
-        path = self._paths.get(name)
-        if name not in self._read and path and (binary := read_file(path)):
-            self._read[name] = binary
-        return self._read.get(name)
-
-    def closure(self, names: Iterable[str]) -> dict[str, Binary | None]:
-        found: dict[str, Binary | None] = {}
-        pending = list(names)
-        while pending:
-            if (name := pending.pop()) not in found:
-                found[name] = library = self.find(name)
-                pending += library.needed if library else ()
-        return found
+def installed_files(binaries: Iterable[Binary], site_packages: Path) -> dict[Path, Binary]:
+    """Each library or program, by the path that an installer gives it."""
+    return {_installed_path(b.path, site_packages): b for b in binaries if b.machine != "EM_CUDA"}
 
 
-def check_linking(subject: Subject, libraries: Libraries) -> Iterator[Finding]:
-    policy = claimed_policy(subject) or manylinux_policies().lowest
+def load_all(
+    paths: Iterable[Path], loader: Loader, first: Sequence[Library] = ()
+) -> dict[Library, list[Failure]]:
+    """One that fails alone still counts as loading if another of them loads it."""
+    loads = {each: loader.load(each, first) for each in filter(None, map(loader.at, paths))}
+    reached = {each for load in loads.values() if not load.failures for each in load.libraries}
+    return {each: [] if each in reached else load.failures for each, load in loads.items()}
+
+
+def check_linking(
+    subject: Subject, loader: Loader, site_packages: Path, everything: Sequence[Path]
+) -> Iterator[Finding]:
+    """`everything` is every library of the environment, those of the wheels included."""
+    by_name = {path.name: path for path in everything}
+    names = subject.plan.recipe.wheel.loaded_first if subject.plan else ()
+    first = list(filter(None, (loader.at(by_name[name]) for name in names if name in by_name)))
+    paths = installed_files(subject.binaries, site_packages)
+    for library, failures in load_all(paths, loader, first).items():
+        for failure in failures:
+            where = f"{subject.name}: {place_of(library, failure)}"
+            if failure.kind != "library":
+                yield from binding_findings(where, failure)
+                continue
+            for name in failure.names:
+                code = library_code(name)
+                if name not in by_name:
+                    message = f"{where} needs {name}, which users will not have."
+                    yield Finding(code, message, _FIXES[code])
+                    continue
+                folder = os.path.relpath(by_name[name].parent, site_packages.parent)
+                message = f"{where} needs {name}, but the loader does not look for it in {folder}."
+                # Only a recipe can say that the package does not load it first.
+                yield Finding(code, message, _OUT_OF_REACH, "error" if subject.plan else "unknown")
+
+
+def check_torch_abi(subject: Subject) -> Iterator[Finding]:
+    """Such a wheel accepts other torches, whose C++ symbols differ. Only the C interface stays."""
+    abi = subject.plan.recipe.wheel.torch_abi if subject.plan else "exact"
+    fix = 'Set wheel.torch-abi = "exact" in the recipe.'
+    own = {name for binary in subject.libraries for name in binary.exports}
     for binary in subject.libraries:
-        missing = [
-            name
-            for name in binary.needed
-            if not (_is_system(name, policy) or name in DRIVER_SYMBOLS or libraries.find(name))
-        ]
-        for name in missing:
-            code = _classify(name, _LIBRARY_CODES)
-            message = f"{subject.name}: {binary.path} needs {name}, which users will not have."
-            yield Finding(code, message, f"{_FIXES[code]}.")
-        if missing:
-            continue  # their symbols would only repeat it
-        undefined = _unresolved(binary, subject, libraries, policy)
-        for code, symbols in by_code(binary, undefined).items():
-            message = f"{subject.name}: {binary.path}: {undefined_symbols(symbols)}."
-            yield Finding(code, message, f"{_FIXES[code]}.")
+        where = f"{subject.name}: {binary.path}"
+        used = sorted(name for name in binary.imports.keys() - own if re.match(TORCH_SYMBOL, name))
+        unstable = [name for name in used if not name.startswith(("aoti_torch_", "torch_"))]
+        if abi == "stable" and unstable:
+            named = undefined_symbols(unstable).removeprefix("undefined symbol ")
+            yield Finding("torch-abi", f"{where} uses {named}, outside torch's stable ABI.", fix)
+        elif abi == "none" and (used or any(map(TORCH_LIBRARY.match, binary.needed))):
+            yield Finding(
+                "torch-abi", f"{where} links torch, but the recipe says it does not.", fix
+            )
 
 
-def by_code(binary: Binary, undefined: list[str]) -> dict[str, list[str]]:
-    found = defaultdict(list)
-    for symbol in undefined:
+def place_of(library: Library, failure: Failure) -> str:
+    own, other = library.binary.path, failure.needed_by
+    return own if other is library else f"{own}, through {other.path.name},"
+
+
+def binding_findings(where: str, failure: Failure, fix: str | None = None) -> Iterator[Finding]:
+    """For versions or symbols that are missing."""
+    if provider := failure.provider:
+        name = provider.path.name
+        is_system = re.match(r"(ld-|lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s)[.-])", name)
+        code = system_code(name) if is_system else library_code(name)
+        message = f"{where} needs {', '.join(failure.names)}, which {provider.path} lacks."
+        yield Finding(code, message, fix or _FIXES[code])
+        return
+    by_code = defaultdict(list)
+    for symbol in failure.names:
         code = _classify(symbol, _SYMBOL_CODES)
-        old_string = code == "torch-abi" and "Ss" in symbol and binary.string_abi == "pre-cxx11"
-        found["cxx11-abi" if old_string else code].append(symbol)
-    return found
+        is_old = "Ss" in symbol and failure.needed_by.binary.string_abi == "pre-cxx11"
+        by_code["cxx11-abi" if code == "torch-abi" and is_old else code].append(symbol)
+    for code, symbols in by_code.items():
+        message = f"{where.rstrip(',')}: {undefined_symbols(symbols)}"
+        if code == "unresolved" and failure.unseen:
+            message += f", unless {' or '.join(failure.unseen)} has it, which is not locked."
+            yield Finding(code, message, "Load it on a system that has that library.", "unknown")
+        else:
+            yield Finding(code, f"{message}.", fix or _FIXES[code])
 
 
-def _unresolved(
-    binary: Binary, subject: Subject, libraries: Libraries, policy: Policy
-) -> list[str]:
-    # A library that another in the wheel loads also sees what that one has loaded.
-    name = Path(binary.path).name
-    loaders = [Path(other.path).name for other in subject.libraries if name in other.needed]
-    loaded_first = subject.plan.recipe.wheel.loaded_first if subject.plan else ()
-    scope = libraries.closure([*binary.needed, *loaders, *loaded_first, TORCH_GLOBALS])
-    providers = [library for library in (*scope.values(), libraries.python) if library]
-    drivers = [pattern for driver, pattern in DRIVER_SYMBOLS.items() if driver in scope]
-    # Whether the system has these versions is the platform check's question.
-    from_system = {
-        version
-        for library, versions in binary.version_needs.items()
-        if _is_system(library, policy)
-        for version in versions
-    }
-    left = {
-        symbol
-        for symbol, version in binary.imports.items()
-        if version not in from_system
-        and not any(symbol in provider.exports for provider in providers)
-        and not any(pattern.match(symbol) for pattern in drivers)
-    }
-    for library in sorted(policy.whitelist & scope.keys()) if left else ():
-        left -= _system_exports(library, policy)
-    return sorted(left)
+def library_code(name: str) -> str:
+    return _classify(name, _LIBRARY_CODES)
 
 
-def _is_system(name: str, policy: Policy) -> bool:
-    return name in policy.whitelist or name.startswith("ld-linux")
-
-
-def _system_exports(name: str, policy: Policy) -> set[str]:
-    """What this machine's copy exports, as far as the oldest allowed system does too."""
-    library = next(filter(None, (read_file(Path(folder, name)) for folder in SYSTEM_FOLDERS)), None)
-    exports = library.exports if library else {}
-    return {symbol for symbol, version in exports.items() if allows(policy, version or "")}
+def _installed_path(name: str, site_packages: Path) -> Path:
+    if not (match := re.fullmatch(r"[^/]+\.data/(\w+)/(.+)", name)):
+        return site_packages / name
+    prefix = site_packages.parents[2] if len(site_packages.parents) > 2 else site_packages
+    return {"scripts": prefix / "bin", "data": prefix}.get(match[1], site_packages) / match[2]
 
 
 def _classify(name: str, patterns: dict[str, str]) -> str:

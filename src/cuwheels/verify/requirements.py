@@ -1,6 +1,6 @@
 """The wheels' requirements can be met together, with the stack's torch left in place."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from cuwheels.diagnose.findings import Finding
 from cuwheels.errors import Unresolvable
 from cuwheels.inputs import pypi
 from cuwheels.spec.lock import LockedEnvironment
-from cuwheels.verify.subject import Subject
+from cuwheels.verify.subject import Subject, active
 
 LATER_GLIBC = "2.34"
 
@@ -90,9 +90,3 @@ def _has_locked_extras(subject: Subject, requirement: Requirement) -> bool:
     )
     extras = {extra for r in asked if canonicalize_name(r.name) == name for extra in r.extras}
     return requirement.extras <= extras
-
-
-def active(requirements: Iterable[Requirement], python: str) -> list[Requirement]:
-    """Those that apply on this Python, with no extra."""
-    environment = {"python_version": python, "python_full_version": f"{python}.0", "extra": ""}
-    return [r for r in requirements if not r.marker or r.marker.evaluate(environment)]

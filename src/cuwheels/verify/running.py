@@ -1,5 +1,7 @@
 """The checks that run the wheels: smoke tests everywhere, and kernels where there is a GPU."""
 
+import re
+import time
 from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
@@ -15,33 +17,31 @@ from cuwheels.verify.subject import Subject
 NO_GPU_EXIT_CODE = 77
 
 
-def run_smoke_tests(subjects: Sequence[Subject], site: Site) -> Iterator[Finding]:
-    passed: dict[str, str] = {}
-    present = {subject.name for subject in subjects}
-    for subject in subjects:
-        plan, file = subject.plan, f"smoke_{len(passed)}"
-        if plan is None:
-            yield _not_run(subject, "it has no recipe", "Pass --recipe.")
-        elif subject.is_beside:
-            if (tagged := plan.recipe.wheel_name) not in present:
-                yield _not_run(subject, f"that needs {tagged}", "Verify the two together.")
-        else:
-            ended = _run_python(site, file, _smoke_test(plan))
-            if not ended.code:
-                passed[subject.name] = file
-            elif "libcuda.so.1: cannot open" in ended.error:
-                yield _not_run(
-                    subject, "there is no NVIDIA driver", "Verify it where there is one."
-                )
-            else:
-                yield _failure("smoke-test", f"{subject.name}: the smoke test failed", ended, site)
-    # Which package is imported first decides whose symbols win, so try both orders.
-    for names in (list(passed), list(passed)[::-1]) if len(passed) > 1 else ():
-        ended = _run_python(site, "together", "\n".join(f"import {passed[n]}" for n in names))
-        if ended.code:
-            message = f"{', '.join(names)} work alone, but not in one process"
+def run_smoke_test(subject: Subject, site: Site) -> Iterator[Finding]:
+    if subject.plan is None:
+        yield _not_run(subject, "it has no recipe", "Pass --recipe.")
+        return
+    seconds = subject.plan.recipe.check.seconds
+    ended = _run_python(site, _smoke_module(subject), _smoke_test(subject.plan), seconds)
+    if "libcuda.so.1: cannot open" in ended.error:
+        yield _not_run(subject, "there is no NVIDIA driver", "Verify it where there is one.")
+    elif ended.code:
+        yield _failure("smoke-test", f"{subject.name}: the smoke test failed", ended, site)
+
+
+def run_together(passed: Sequence[Subject], site: Site) -> Iterator[Finding]:
+    """Which package is imported first decides whose symbols win, so try both orders."""
+    seconds = sum(subject.plan.recipe.check.seconds for subject in passed if subject.plan)
+    for order in (passed, passed[::-1]):
+        code = "\n".join(f"import {_smoke_module(subject)}" for subject in order)
+        if (ended := _run_python(site, "together", code, seconds)).code:
+            message = f"{', '.join(s.name for s in order)} work alone, but not in one process"
             yield _failure("version-conflict", message, ended, site)
-            break
+            return
+
+
+def not_alone(subject: Subject, tagged: str) -> Finding:
+    return _not_run(subject, f"that needs {tagged}", "Verify the two together.")
 
 
 def run_gpu_check(subject: Subject, site: Site, gpus: Sequence[Arch]) -> Iterator[Finding]:
@@ -55,7 +55,9 @@ def run_gpu_check(subject: Subject, site: Site, gpus: Sequence[Arch]) -> Iterato
     elif subject.plan and subject.plan.targets and _route(subject, gpus[0]) == "none":
         reason = f"the wheel is not for this machine's GPU ({gpus[0]})"
     else:
-        ended = _run_python(site, "gpu_check", script.decode(), gpu=True)
+        assert subject.plan
+        seconds = subject.plan.recipe.check.seconds
+        ended = _run_python(site, "gpu_check", script.decode(), seconds, gpu=True)
         if ended.code != NO_GPU_EXIT_CODE:
             if ended.code:
                 yield _failure("gpu-check", f"{subject.name}: the GPU check failed", ended, site)
@@ -66,6 +68,10 @@ def run_gpu_check(subject: Subject, site: Site, gpus: Sequence[Arch]) -> Iterato
 
 def _route(subject: Subject, gpu: Arch) -> str:
     return best(service(binary, gpu) for binary in subject.binaries).route
+
+
+def _smoke_module(subject: Subject) -> str:
+    return "smoke_" + re.sub(r"\W", "_", subject.name)
 
 
 def _smoke_test(plan: Plan) -> str:
@@ -81,12 +87,21 @@ def _smoke_test(plan: Plan) -> str:
     return f"expected = {expected!r}\n{plan.recipe.check.smoke}"
 
 
-def _run_python(site: Site, name: str, code: str, gpu: bool = False) -> Ended:
+def _run_python(site: Site, name: str, code: str, seconds: float, gpu: bool = False) -> Ended:
     """From a file, since triton and torch.jit read a function's source."""
     write_atomically(site.host("work") / f"{name}.py", code.encode())  # replaces a planted link
     # NVML numbers GPUs in this order.
     site = site.with_env({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
-    return site.attempt(site.python, f"{name}.py", gpu=gpu)
+    deadline = time.monotonic() + seconds
+
+    def tick() -> None:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+
+    try:
+        return site.attempt(site.python, f"{name}.py", tick=tick, gpu=gpu)
+    except TimeoutError:
+        return Ended(1, f"it was stopped after {seconds:g} s, the recipe's check.seconds")
 
 
 def _not_run(subject: Subject, reason: str, fix: str) -> Finding:

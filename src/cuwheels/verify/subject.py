@@ -1,9 +1,10 @@
 """A wheel under verification, read once for all checks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 
@@ -24,6 +25,8 @@ class Subject:
     binaries: tuple[Binary, ...]
     plan: Plan | None
     """None if no recipe describes the package."""
+    damaged: dict[str, str]
+    """What is wrong with a binary, by its path."""
 
     @property
     def libraries(self) -> list[Binary]:
@@ -46,8 +49,10 @@ def read_subject(path: Path, plan: Plan | None) -> Subject:
         try:
             requirements = tuple(map(Requirement, metadata.get_all("Requires-Dist", [])))
             tags = [parse_tag(tag) for tag in wheel.headers("WHEEL").get_all("Tag", [])]
-        except (InvalidRequirement, ValueError) as error:
+            active(requirements, "3.12")  # a marker can parse and still have no value
+        except (ValueError, LookupError, RecursionError) as error:
             raise BadInput(f"{path} has invalid metadata: {error}", "Build it again.") from None
+        damaged: dict[str, str] = {}
         return Subject(
             path,
             canonicalize_name(metadata.get("Name", "")),
@@ -55,6 +60,13 @@ def read_subject(path: Path, plan: Plan | None) -> Subject:
             frozenset().union(*tags),
             requirements,
             tuple(wheel.names),
-            tuple(wheel.binaries()),
+            tuple(wheel.binaries(damaged)),
             plan,
+            damaged,
         )
+
+
+def active(requirements: Iterable[Requirement], python: str) -> list[Requirement]:
+    """Those that apply on this Python, with no extra."""
+    environment = {"python_version": python, "python_full_version": f"{python}.0", "extra": ""}
+    return [r for r in requirements if not r.marker or r.marker.evaluate(environment)]

@@ -63,6 +63,9 @@ def check_platform(subject: Subject) -> Iterator[Finding]:
         where = f"{subject.name}: {binary.path}"
         if binary.machine != "EM_X86_64":
             yield Finding("python-tag", f"{where} is for {binary.machine}.", subject.rebuild)
+        if binary.isa_level > 1:
+            message = f"{where} needs x86-64-v{binary.isa_level}, which not every processor has."
+            yield Finding("cpu-features", message, "Build it without that -march.")
         for library, versions in binary.version_needs.items():
             too_new = [version for version in sorted(versions) if not allows(policy, version)]
             if too_new and library in policy.whitelist:

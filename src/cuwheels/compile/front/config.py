@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 @dataclass(frozen=True)
 class Config:
     socket: str
-    ccache: str | None
+    use_cache: bool
     libdevice_folder: str
     nvcc_flags: list[str]
     seeded: bool

@@ -1,29 +1,38 @@
 """The changes made to nvcc's and gcc's command lines, and nothing else."""
 
+import hashlib
+import os
 import re
 import zlib
+from itertools import pairwise
 from pathlib import Path
 
 from .config import Config
+from .response_files import edit_nvcc, expand_gcc, expand_nvcc
 
 SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
 LINE_INFO_FLAGS = ("-lineinfo", "--generate-line-info")
-NAMES_FOLDER = re.compile(
-    r"(^|[\s,='\"])(-g(?!encode)|-G|-lineinfo|-\S*(debug|line-info|coverage|profile))"
-)
-TORCH_LIBRARY = re.compile(r"(-l|.*/lib)(c10|torch)\w*(\.so)?")
+TORCH_LIBRARY = re.compile(r"(-l|-l:lib|(.*/)?lib)(c10|torch)\w*(\.so)?")
 COMPILER_TEST = re.compile(r"/(CMakeTmp|CMakeScratch|CompilerIdCUDA)/|/cuwheels-probe\.o$")
 # nvcc's threads only ask for steps; the scheduler decides how many of them run.
 NVCC_THREADS = "--threads=16"
+THREAD_OPTIONS = r"-t\d*|--threads"
+# In these modes nvcc names its scratch files after the object, as --objdir-as-tempdir asks.
+OBJECT_MODES = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"}
+KEEP_OPTIONS = {"keep", "keep-dir", "save-temps"}
 
 
-def source_of(args: list[str]) -> str | None:
-    """The file that a command compiles, if there is exactly one."""
-    sources = [
+def sources_of(args: list[str]) -> list[str]:
+    return [
         word
         for option, word in zip(["", *args], args, strict=False)
         if word.endswith(SOURCE_SUFFIXES) and not word.startswith("-") and option != "-include"
     ]
+
+
+def source_of(args: list[str]) -> str | None:
+    """The file that a command compiles, if there is exactly one."""
+    sources = sources_of(args)
     return sources[0] if len(sources) == 1 else None
 
 
@@ -35,23 +44,30 @@ def value_of(args: list[str], *options: str) -> str | None:
     return None
 
 
-def nvcc_arguments(args: list[str], config: Config) -> list[str]:
-    source, output = source_of(args), value_of(args, "-o", "--output-file")
-    if source is None or output is None:
-        return args
-    kept = _without(args, r"-t\d*|--threads")
-    kept = [word for word in kept if config.line_info or word not in LINE_INFO_FLAGS]
-    if config.gencode:
-        kept = [*_without(kept, "-gencode|--generate-code"), *config.gencode]
-    for real, virtual in config.ptx_from.items():
-        own = re.compile(rf"\barch=compute_{real}(?=,code=sm_{real}$)")
-        kept = [own.sub(f"arch=compute_{virtual}", word) for word in kept]
-    # The object's folder names the Python, so only its base name may go into the seed.
-    seed = zlib.crc32(bytes(Path(source).absolute()) + b"\0" + bytes(Path(Path(output).name)))
-    given = {_option_name(word) for word in kept}
-    added = [*config.nvcc_flags, *[f"--frandom-seed={seed}"] * config.seeded, NVCC_THREADS]
+def nvcc_arguments(args: list[str], config: Config, scratch: Path) -> list[str]:
+    """`scratch` is an empty directory, named by `scratch_name`."""
+    seen = expand_nvcc(args)
+    if all(word.startswith("-") for word in seen):
+        return args  # a question such as --version
+    kept = edit_nvcc(args, lambda words: _edited(words, config), scratch)
+    added = [*config.nvcc_flags]
+    if config.seeded:
+        added.append(f"--frandom-seed={_seed(seen)}")
+    given = {_option_name(word) for word in seen}
     added = [flag for flag in added if _option_name(flag) not in given & _SINGLE_USE]
-    return [*_with_fixed_includes(kept, config), *added]
+    # Otherwise the scratch files' names hold the process id, and the binary holds those names.
+    # Kept files are named after their source alone, so two sources of one name would collide.
+    stems = [Path(source).stem for source in sources_of(seen)]
+    if not OBJECT_MODES & set(seen) and not KEEP_OPTIONS & given and len({*stems}) == len(stems):
+        added += ["--keep", f"--keep-dir={scratch}"]
+    targets = _with_shared_ptx(config.gencode or [], config)
+    return [*_with_fixed_includes(kept, config), *targets, *added, NVCC_THREADS]
+
+
+def scratch_name(args: list[str]) -> str:
+    """The same for every run of this call, and another for any call that can run beside it."""
+    words = [bytes(Path.cwd()), *map(os.fsencode, _without(args, THREAD_OPTIONS))]
+    return f"nvcc-{hashlib.sha256(repr(words).encode()).hexdigest()[:16]}"
 
 
 def host_arguments(args: list[str], config: Config) -> list[str]:
@@ -60,10 +76,25 @@ def host_arguments(args: list[str], config: Config) -> list[str]:
     gcc's own is newer than manylinux allows. torch's libraries export the missing symbols,
     and code that passes C++ objects to torch has to share its runtime.
     """
-    links_torch = any(TORCH_LIBRARY.fullmatch(word) for word in args)
-    if "-shared" in args and config.private_libstdcxx and not links_torch:
+    seen = expand_gcc(args)
+    linked = [part for word in seen for part in expand_gcc(word.split(","))]  # also under -Wl,
+    linked += [f"-l{name}" for option, name in pairwise(seen) if option == "-l"]
+    links_torch = any(map(TORCH_LIBRARY.fullmatch, linked))
+    if "-shared" in seen and config.private_libstdcxx and not links_torch:
         return [*args, "-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
     return args
+
+
+def native_option(args: list[str]) -> str | None:
+    """The option that asks for this machine's own processor, unless a later one overrides it."""
+    chosen = dict(word.split("=", 1) for word in args if re.match("-m(arch|tune|cpu)=", word))
+    return next((f"{name}={cpu}" for name, cpu in chosen.items() if cpu.startswith("native")), None)
+
+
+def newer_processor(args: list[str]) -> str | None:
+    """The -march that counts, if not every x86-64 processor meets it."""
+    option = next((word for word in reversed(args) if word.startswith("-march=")), None)
+    return None if option in ("-march=x86-64", "-march=nocona") else option
 
 
 def package_source(args: list[str]) -> str | None:
@@ -76,19 +107,29 @@ def package_source(args: list[str]) -> str | None:
     )
 
 
-def depends_on_working_folder(args: list[str]) -> bool:
-    """Debug and line information name it, and so may the id of a source with a relative path."""
-    return not Path(source_of(args) or "").is_absolute() or any(map(NAMES_FOLDER.search, args))
-
-
-def device_step_count(args: list[str]) -> int:
-    """How many cicc and ptxas runs an nvcc call stands for."""
-    text = " ".join(args)
-    virtual = set(re.findall(r"arch=(compute_\w+)", text))
-    return len(virtual) + len(set(re.findall(r"\bsm_\w+", text))) or 2
-
-
 _SINGLE_USE = {"frandom-seed", "compress-mode", "objdir-as-tempdir"}
+
+
+def _edited(words: list[str], config: Config) -> list[str]:
+    kept = _without(words, THREAD_OPTIONS)
+    kept = [word for word in kept if config.line_info or word not in LINE_INFO_FLAGS]
+    if config.gencode:
+        kept = _without(kept, "-gencode|--generate-code")
+    return _with_shared_ptx(kept, config)
+
+
+def _with_shared_ptx(words: list[str], config: Config) -> list[str]:
+    for real, virtual in config.ptx_from.items():
+        own = re.compile(rf"\barch=compute_{real}(?=,code=sm_{real}$)")
+        words = [own.sub(f"arch=compute_{virtual}", word) for word in words]
+    return words
+
+
+def _seed(args: list[str]) -> int:
+    """The object's folder names the Python, so only its base name may go into the seed."""
+    sources = [bytes(Path(source).absolute()) for source in sources_of(args)]
+    output = Path(value_of(args, "-o", "--output-file") or "").name
+    return zlib.crc32(b"\0".join([*sources, bytes(Path(output))]))
 
 
 def _without(args: list[str], option: str) -> list[str]:
@@ -96,7 +137,7 @@ def _without(args: list[str], option: str) -> list[str]:
     return [
         word
         for before, word in zip(["", *args], args, strict=False)
-        if not re.fullmatch(rf"({option})(=.*)?", word)
+        if not re.fullmatch(rf"({option})(=.*)?", word.strip('"'))
         and not (re.fullmatch(option, before) and not before[-1].isdigit())
     ]
 

@@ -3,19 +3,23 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from . import cubin, flags
 from .config import Config
+from .host_step import HostCall, HostStep, host_step, parse_host_call
+from .response_files import expand_gcc, expand_nvcc
 from .step import Step, parse_step
-from .watch import run_watched
-from .wire import Connection
+from .watch import Outcome, run_watched
+from .wire import Connection, Files
 
 # Tells the tools that nvcc starts which file they are working on.
 SOURCE_VARIABLE = "CUWHEELS_SOURCE"
@@ -24,7 +28,6 @@ SOURCE_VARIABLE = "CUWHEELS_SOURCE"
 def main(config_file: str) -> None:
     config = Config(**json.loads(Path(config_file).read_text()))
     tool, *args = sys.argv[1:]
-    os.environ.pop("CCACHE_DISABLE", None)  # it is meant for the build system's ccache
     name = Path(tool).name.removesuffix(".real").rpartition("-")[2]
     try:
         if name == "nvcc":
@@ -32,10 +35,7 @@ def main(config_file: str) -> None:
         elif name in ("gcc", "g++"):
             code = _host_compiler(tool, args, config)
         else:
-            libdevice = os.environ.get("NVVMIR_LIBRARY_DIR", config.libdevice_folder)
-            is_known = Path(libdevice).resolve() == Path(config.libdevice_folder).resolve()
-            step = parse_step(name, args) if is_known else None
-            code = _scheduled(name, [tool, *args], step, config)
+            code = _cuda_tool(name, tool, args, config)
     except (ConnectionError, FileNotFoundError) as error:
         sys.exit(f"cuwheels: {name} was stopped: {error}")
     if code < 0:
@@ -48,83 +48,101 @@ def main(config_file: str) -> None:
 
 def _nvcc(tool: str, args: list[str], config: Config) -> int:
     """nvcc itself only waits for other tools, so it needs no core."""
-    # As arguments these reach ccache's key; in the environment they would not.
     before = shlex.split(os.environ.pop("NVCC_PREPEND_FLAGS", ""))
     after = shlex.split(os.environ.pop("NVCC_APPEND_FLAGS", ""))
-    args = flags.nvcc_arguments([*before, *args, *after], config)
-    os.environ[SOURCE_VARIABLE] = flags.source_of(args) or ""
-    if config.share is None or not (source := flags.package_source(args)):
-        return _whole_call(tool, args, config)
-    if source not in config.share:
+    args = [*before, *args, *after]
+    seen = expand_nvcc(args)
+    os.environ[SOURCE_VARIABLE] = flags.source_of(seen) or ""
+    source = None if config.share is None else flags.package_source(seen)
+    if source and source not in (config.share or ()):
         _tell(config, "left out", source=source)
-        output = str(flags.value_of(args, "-o", "--output-file"))
+        output = str(flags.value_of(seen, "-o", "--output-file"))
         return subprocess.call(["gcc", "-x", "c", "-c", os.devnull, "-o", output])
-    if (code := _whole_call(tool, args, config)) == 0:
+    scratch = Path(tempfile.gettempdir(), flags.scratch_name(args))
+    scratch.mkdir(exist_ok=True)
+    try:
+        code = subprocess.call(
+            [tool, *flags.nvcc_arguments(args, config, scratch)], close_fds=False
+        )
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    if source and code == 0:
         _tell(config, "compiled", source=source)
     return code
 
 
-def _whole_call(tool: str, args: list[str], config: Config) -> int:
-    if not config.ccache or not _lists_its_headers(args):
-        return subprocess.call([tool, *args], close_fds=False)
-    with tempfile.NamedTemporaryFile() as statistics:
-        env = dict(os.environ, CCACHE_COMPILERTYPE="nvcc", CCACHE_STATSLOG=statistics.name)
-        # ccache's own rule takes -gencode for a debug flag, and misses nvcc's real ones. A needless
-        # folder in the key would cost the reuse across Pythons, since its name holds their version.
-        env["CCACHE_NOHASHDIR"] = "1"
-        if flags.depends_on_working_folder(args):
-            env["CCACHE_COMPILERCHECK"] += f" in {Path.cwd()}"
-        code = subprocess.call([config.ccache, tool, *args], env=env)
-        if b"direct_cache_hit" in Path(statistics.name).read_bytes():
-            _tell(config, "skipped", steps=flags.device_step_count(args))
-    return code
+def _cuda_tool(name: str, tool: str, args: list[str], config: Config) -> int:
+    libdevice = os.environ.get("NVVMIR_LIBRARY_DIR", config.libdevice_folder)
+    is_known = Path(libdevice).resolve() == Path(config.libdevice_folder).resolve()
+    step = parse_step(name, args) if is_known else None
+    env = step.environment if step else None
+    return _replay(_scheduled(name, [tool, *args], config, step, env))
 
 
 def _host_compiler(tool: str, args: list[str], config: Config) -> int:
+    seen = expand_gcc(args)
+    if native := flags.native_option(seen):
+        sys.exit(
+            f"cuwheels: error: {native} builds for this machine's own processor, so the wheel "
+            "would differ between machines and crash on some. Patch the package to leave it out."
+        )
     command = [tool, *flags.host_arguments(args, config), *config.host_flags]
-    if SOURCE_VARIABLE in os.environ:
-        return _scheduled("preprocess" if "-E" in args else "host", command, None, config)
-    os.environ[SOURCE_VARIABLE] = flags.source_of(args) or flags.value_of(args, "-o") or ""
-    if "-" in args or not os.environ[SOURCE_VARIABLE]:
-        os.execv(tool, command)  # a question such as --version, or input that cannot be replayed
-    if config.ccache and _lists_its_headers(args):
-        command.insert(0, config.ccache)
-    return _scheduled("host" if "-c" in args else "link", command, None, config)
+    if SOURCE_VARIABLE not in os.environ:
+        os.environ[SOURCE_VARIABLE] = flags.source_of(seen) or flags.value_of(seen, "-o") or ""
+        if "-" in args or not os.environ[SOURCE_VARIABLE]:
+            os.execv(
+                tool, command
+            )  # a question such as --version, or input that cannot be replayed
+    if "-c" in seen and (option := flags.newer_processor(seen)):
+        _tell(config, "processor", option=option, source=Path(os.environ[SOURCE_VARIABLE]).name)
+    if call := parse_host_call(tool, [*seen, *config.host_flags]):
+        return _replay(_compile_object(call, config))
+    name = "preprocess" if "-E" in seen else "host" if "-c" in seen else "link"
+    return _replay(_scheduled(name, command, config))
 
 
-def _lists_its_headers(args: list[str]) -> bool:
-    """Without that list ccache would judge by one preprocessor pass, and nvcc makes several."""
-    return bool({"-MD", "-MMD", "--generate-dependencies-with-compile"} & set(args))
+def _compile_object(call: HostCall, config: Config) -> Outcome:
+    """What fails to preprocess is left to the compiler, which reports it in its usual words."""
+    with tempfile.TemporaryDirectory() as scratch:
+        step, env = None, call.environment
+        if config.use_cache:
+            text = _scheduled("preprocess", call.preprocess_command, config, env=env)
+            step = None if text.code else host_step(call, text.stdout, Path(scratch, "read"))
+            del text  # it can be large, and this process may now wait for long
+        return _scheduled("host", step.command if step else call.command, config, step, env)
 
 
-def _scheduled(name: str, command: list[str], step: Step | None, config: Config) -> int:
+def _scheduled(
+    name: str,
+    command: list[str],
+    config: Config,
+    step: Step | HostStep | None = None,
+    env: dict[str, str] | None = None,
+) -> Outcome:
     """Take the result from the cache, or run the command when the scheduler allows it."""
-    server = _connect(config)
+    server, identity = _connect(config), step and step.identity()
     server.send(
         "request",
         tool=name,
         source=Path(os.environ.get(SOURCE_VARIABLE, "")).name,
         target=flags.value_of(command, "-arch") or "",
-        identity=step and step.identity(),
+        identity=identity,
     )
     reply = server.receive()
-    if step and reply["kind"] == "inputs":  # for another machine to run it
+    if isinstance(step, Step) and reply["kind"] == "inputs":  # for another machine to run it
         inputs = {role: path.read_bytes() for role, path in step.inputs.items()}
         server.send("inputs", inputs, names=step.names())
         reply = server.receive()
     if step and reply["kind"] == "cached":
         step.restore(reply["files"])
-        return _replay(reply["files"]["stdout"], reply["files"]["stderr"], 0)
+        return Outcome(0, reply["files"]["stdout"], reply["files"]["stderr"])
     while True:
-        outcome = run_watched(command, server)
+        outcome = run_watched(command, server, env)
         if outcome.code == 0 and cubin.has_cut_its_cubin_short(name, command):
             outcome = replace(outcome, code=1, stderr=cubin.CUT_SHORT)
-        files = {}
-        if step and outcome.code == 0 and all(path.is_file() for path in step.outputs.values()):
-            files = {**step.collect(), "stdout": outcome.stdout, "stderr": outcome.stderr}
         server.send(
             "finished",
-            files,
+            _result(step, identity, outcome) if step and outcome.code == 0 else None,
             succeeded=outcome.code == 0,
             killed=outcome.killed,
             peak_memory=outcome.peak_memory,
@@ -132,7 +150,15 @@ def _scheduled(name: str, command: list[str], step: Step | None, config: Config)
         )
         reply = server.receive()
         if reply["kind"] != "run":
-            return _replay(outcome.stdout, outcome.stderr + reply["text"].encode(), outcome.code)
+            return replace(outcome, stderr=outcome.stderr + reply["text"].encode())
+
+
+def _result(step: Step | HostStep, identity: object, outcome: Outcome) -> Files | None:
+    """None if an input changed while the tool ran, or an output is missing."""
+    with suppress(FileNotFoundError):
+        if step.identity() == identity and (files := step.collect()):
+            return {**files, "stdout": outcome.stdout, "stderr": outcome.stderr}
+    return None
 
 
 def _tell(config: Config, kind: str, **fields: object) -> None:
@@ -148,8 +174,8 @@ def _connect(config: Config) -> Connection:
     return Connection(connected)
 
 
-def _replay(stdout: bytes, stderr: bytes, code: int) -> int:
-    for stream, content in ((sys.stdout, stdout), (sys.stderr, stderr)):
+def _replay(outcome: Outcome) -> int:
+    for stream, content in ((sys.stdout, outcome.stdout), (sys.stderr, outcome.stderr)):
         stream.buffer.write(content)
         stream.flush()
-    return code
+    return outcome.code

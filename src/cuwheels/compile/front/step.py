@@ -1,4 +1,4 @@
-"""Reading a cicc or ptxas command line as a pure step: arguments and files in, files out."""
+"""Reading a cicc, ptxas or cudafe++ command as a pure step: arguments and files in, files out."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ UNUSED_OUTPUT_OPTION = "--gen_device_file_name"
 MODULE_ID_OPTION = "--module_id_file_name"
 # Their values look like files, but are only written into the output.
 LABEL_OPTIONS = {"--orig_src_file_name", "--orig_src_path_name", "--include_file_name"}
-INPUT_SUFFIX = {"cicc": ".ii", "ptxas": ".ptx"}
+INPUT_SUFFIX = {"cicc": ".ii", "ptxas": ".ptx", "cudafe++": ".ii"}
 # Debug information names scratch files, so such a result cannot be reused.
 DEBUG_FLAGS = {"-g", "-debug-compile", "--device-debug"}
 # Line information resolves relative names against the working folder.
@@ -31,6 +31,12 @@ class Step:
     inputs: dict[str, Path]
     outputs: dict[str, Path]
     unused_output: Path | None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The step sees no other variable, so no other can change its result."""
+        fixed = ("NVVMIR_LIBRARY_DIR", "TMPDIR")
+        return {k: v for k, v in os.environ.items() if k in fixed or TUNING_VARIABLES.match(k)}
 
     def identity(self) -> dict[str, object]:
         """Everything that decides the result, apart from the tool itself."""
@@ -78,7 +84,7 @@ def parse_step(tool: str, args: list[str]) -> Step | None:
     unused_output = None
     for option, word in zip(["", *args], args, strict=False):
         role = option
-        if option in LABEL_OPTIONS:
+        if option in LABEL_OPTIONS or (tool, option) == ("cudafe++", "--stub_file_name"):
             arguments.append(word)
             continue
         if option == UNUSED_OUTPUT_OPTION:

@@ -19,8 +19,8 @@ class Outcome:
     code: int
     stdout: bytes
     stderr: bytes
-    peak_memory: int
-    cpu_seconds: float
+    peak_memory: int = 0
+    cpu_seconds: float = 0
 
     @property
     def killed(self) -> bool:
@@ -30,11 +30,13 @@ class Outcome:
         )
 
 
-def run_watched(command: list[str], server: Connection) -> Outcome:
+def run_watched(
+    command: list[str], server: Connection, env: dict[str, str] | None = None
+) -> Outcome:
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         # The write end stays open in the tool, so the read end wakes us when the tool is gone.
         ended, held = os.pipe()
-        tool = subprocess.Popen(command, stdout=stdout, stderr=stderr, pass_fds=[held])
+        tool = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=env, pass_fds=[held])
         os.close(held)
         # Offer the tool to the kernel's OOM killer: of all that runs, only it can be retried.
         with contextlib.suppress(OSError):

@@ -1,0 +1,47 @@
+"""Loading each library of installed wheels with the real loader: the oracle for our model."""
+
+import json
+
+# Each in a process of its own, after `import torch` and what the package itself loads first.
+LOAD = """
+import ctypes, json, os, subprocess, sys
+import torch
+wanted = json.load(open("wanted.json"))
+for path in wanted["first"]:
+    ctypes.CDLL(path, os.RTLD_GLOBAL)
+results = {}
+for name, (path, is_program) in wanted["files"].items():
+    if is_program:  # as `ldd -r` does: all is bound, and nothing runs
+        trace = dict(LD_TRACE_LOADED_OBJECTS="1", LD_BIND_NOW="1", LD_WARN="1")
+        done = subprocess.run(["/lib64/ld-linux-x86-64.so.2", path], env=os.environ | trace,
+                              capture_output=True, text=True)
+        lines = (done.stdout + done.stderr).splitlines()
+        results[name] = next((l.strip() for l in lines if "not found" in l or "undefined" in l), "")
+        continue
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            ctypes.CDLL(path)
+        except OSError as error:
+            os.write(writing, str(error).encode())
+        os._exit(0)
+    os.close(writing)
+    with open(reading) as pipe:
+        results[name] = pipe.read()
+    if status := os.waitpid(child, 0)[1]:
+        results[name] = f"it crashed with wait status {status}"
+json.dump(results, open("loaded.json", "w"))
+"""
+
+
+def really_load(binaries, site, first=()):
+    """By each binary's path in its wheel, the loader's error, or "" if it loads.
+
+    `site` is what `install_for_checks` returned.
+    """
+    work, installed = site.host("work"), site.seen("work") / "installed"
+    files = {b.path: (str(installed / b.path), b.is_program) for b in binaries if b.needed}
+    (work / "wanted.json").write_text(json.dumps({"files": files, "first": list(map(str, first))}))
+    (work / "load.py").write_text(LOAD)
+    site.run("Loading the libraries", site.python, "load.py")
+    return json.loads((work / "loaded.json").read_text())

@@ -1,0 +1,49 @@
+"""Running a command so that none of its processes outlives it, or cuwheels.
+
+    python -m cuwheels.run.guard PID COMMAND...
+
+A process group is not enough, since ninja gives each compiler its own.
+"""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def guarded(command: list[str]) -> list[str]:
+    return [sys.executable, "-P", "-m", __name__, str(os.getpid()), *command]
+
+
+def main(parent: int, command: list[str]) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    prctl = ctypes.CDLL(None).prctl
+    try:
+        prctl(PR_SET_CHILD_SUBREAPER, 1)
+        prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+        code = subprocess.call(command) if os.getppid() == parent else 1
+        return code if code >= 0 else 128 - code
+    except KeyboardInterrupt:
+        return 128 + signal.SIGTERM
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        _kill_descendants()
+
+
+def _kill_descendants() -> None:
+    """An orphan becomes our child, so there are none once no child is left."""
+    while children := psutil.Process().children():
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+                child.wait()
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]), sys.argv[2:]))
