@@ -117,7 +117,7 @@ def test_a_second_target_in_another_folder_reuses_the_first(layered, plain):
     [
         ([], set()),
         (["-Xcompiler=-g"], {"cudafe++", "cicc", "host"}),
-        (["-lineinfo"], {"cicc", "ptxas", "host"}),
+        (["-lineinfo"], {"cicc", "ptxas"}),
     ],
 )
 def test_another_pythons_folder_compiles_only_what_names_it(layered, plain, flags, again):

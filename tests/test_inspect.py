@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from contextlib import suppress
+from operator import itemgetter
 
 import pytest
 from packaging.version import Version
@@ -83,7 +84,8 @@ def test_compression_does_not_hide_the_kernels(samples):
 
 
 def test_each_gpu_has_its_route(report):
-    routes = {gpu["gpu"]: tuple(gpu["binaries"]["s/size.so"].values()) for gpu in report["gpus"]}
+    route_of = itemgetter("route", "target", "driver")
+    routes = {gpu["gpu"]: route_of(gpu["binaries"]["s/size.so"]) for gpu in report["gpus"]}
     assert routes["7.5"] == ("none", None, None)
     assert routes["8.0"] == routes["12.0"] == ("ptx", "compute_80", 610)
     assert routes["8.9"] == ("compatible", "sm_86", None)

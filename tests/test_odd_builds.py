@@ -21,6 +21,7 @@ from support import (
 )
 
 from cuwheels.files import file_digest, remove_tree
+from cuwheels.run.guard import guarded
 from cuwheels.run.host import HostRunner
 from cuwheels.run.process import run_job
 from cuwheels.run.runner import Job
@@ -152,6 +153,14 @@ with if_killed("rm", "scratch"):
         process.kill()
     wait_until(lambda: not psutil.pid_exists(pid), 20)
     wait_until(lambda: not (tmp_path / "scratch").exists(), 20)
+
+
+def test_a_job_never_starts_once_cuwheels_is_gone(tmp_path):
+    """A process that is not its parent stands for a cuwheels that was killed meanwhile."""
+    command = guarded(["touch", "started"])
+    command[command.index(str(os.getpid()))] = str(os.getppid())
+    assert subprocess.run(command, cwd=tmp_path).returncode == 1
+    assert not (tmp_path / "started").exists()
 
 
 def test_an_ordinary_user_removes_what_a_build_locked(tmp_path):

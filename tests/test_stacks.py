@@ -68,9 +68,10 @@ def test_the_real_toolkit_agrees_with_the_table_and_wins_over_it(tiny, site):
     real = ask_toolkit(tiny.locks().toolchain, tiny.cache)
     assert real == known_toolkit("13.3")
     arguments = load_recipe("xformers"), load_stack(DEFAULT_STACK), GpuRequest((Arch(10, 7),), "")
-    with pytest.raises(BadInput, match=r"has no target 10\.7"):
-        make_plan(*arguments, toolkit=real)
-    assert make_plan(*arguments, toolkit=replace(real, gpus=(Arch(10, 7),))).targets
+    assert make_plan(*arguments, toolkit=real).targets == (Arch(10, 3),)
+    assert make_plan(*arguments, toolkit=replace(real, gpus=(Arch(10, 7),))).targets == (
+        Arch(10, 7),
+    )
 
 
 @pytest.mark.toolchain

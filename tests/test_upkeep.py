@@ -84,7 +84,7 @@ def test_an_export_goes_on_past_an_entry_that_is_pruned_meanwhile(cache, tmp_pat
     monkeypatch.setattr(tarfile.TarFile, "add", add_after_pruning)
     assert "Exported 1 entries" in in_process("cache", "export", tmp_path / "all.tar").stdout
     with tarfile.open(tmp_path / "all.tar") as tar:
-        assert tar.getnames() == [f"steps/{entry_name(NEW)}", OBJECT]
+        assert tar.getnames() == [f"steps/{entry_name(NEW)}"]
 
 
 def test_an_import_writes_only_whole_entries_under_their_own_names(cache, tmp_path):
@@ -103,3 +103,11 @@ def test_an_import_writes_only_whole_entries_under_their_own_names(cache, tmp_pa
         "0 entries added, 4 refused" in in_process("cache", "import", tmp_path / "bad.tar").stdout
     )
     assert StepCache(cache.folder("steps")).get(OLD)
+
+
+def test_objects_move_with_the_steps(cache, tmp_path, monkeypatch):
+    StepCache(cache.folder("objects")).put(NEW, {"-o": b"object"})
+    in_process("cache", "export", tmp_path / "all.tar")
+    monkeypatch.setenv("CUWHEELS_CACHE", str(tmp_path / "other"))
+    in_process("cache", "import", tmp_path / "all.tar")
+    assert StepCache(Cache.default().folder("objects")).get(NEW) == {"-o": b"object"}

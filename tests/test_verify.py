@@ -294,7 +294,9 @@ def test_every_cuda_file_needs_every_target(tiny, two_files):
 
 def test_a_gpu_that_only_some_files_serve_is_served_in_part(two_files, tmp_path):
     assert "native, in part: extra.so" in in_process("inspect", two_files).stdout
-    in_process("index", two_files.parent, "--out", tmp_path / "site")
+    (tmp_path / "dist").mkdir()
+    shutil.copy(two_files, tmp_path / "dist")
+    in_process("index", tmp_path / "dist", "--out", tmp_path / "site")
     assert "yes, in part" in (tmp_path / "site/README.md").read_text()
 
 

@@ -101,7 +101,11 @@ def _check_linking_in(
     files = {at: b for at, path in lacking.items() if not at.exists() and (b := read_file(path))}
     files |= files_of(subjects, folder)
     with probing(environment) as probe:
-        loader = loader_of(environment.executable, probe.loaded, files)
+        loaded = probe.loaded
+    if not loaded and (torch := environment.torch_folder):
+        # torch does not import, which the smoke test reports. Its symbols may still say why.
+        loaded = [*torch.glob("lib/*.so*"), *torch.parent.glob("nvidia/*/lib/*.so*")]
+    loader = loader_of(environment.executable, loaded, files)
     everything = [*sorted(folder.rglob("*.so*")), *files]
     for subject in subjects:
         verdict.add("linking", subject.name, check_linking(subject, loader, folder, everything))

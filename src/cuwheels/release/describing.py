@@ -14,6 +14,7 @@ from cuwheels.binary.wheel import open_wheel
 from cuwheels.finish.metadata import torch_specifier
 from cuwheels.finish.record import read_record
 from cuwheels.inputs.network import without_logins
+from cuwheels.inputs.releases import as_version
 from cuwheels.plan import Plan
 from cuwheels.release.listing import Entry, Served
 from cuwheels.spec.archs import Arch
@@ -64,8 +65,8 @@ def _from_record(record: Record, plan: Plan | None) -> dict[str, object]:
     locked |= {p.name: p.version for group in record.conda.values() for p in group}
     torch = locked.get("torch", record.torch.version)
     index = plan.stack.torch_index if plan else None
-    if not plan and (cuda := cuda_in_name(torch)):
-        index = torch_index(cuda, Version(torch).is_devrelease)
+    if not plan and (cuda := cuda_in_name(torch)) and (version := as_version(torch)):
+        index = torch_index(cuda, version.is_devrelease)
     source = record.source
     origin = f"commit {source.commit}" if source.commit else f"sdist sha256 {source.sdist_sha256}"
     return {

@@ -2,7 +2,8 @@
 
     python -m cuwheels.run.guard PID COMMAND...
 
-A process group is not enough, since ninja gives each compiler its own.
+A process group is not enough, since ninja gives each compiler its own. Nor is bubblewrap's
+--die-with-parent, which misses a parent that dies while it starts.
 """
 
 import ctypes
@@ -11,8 +12,6 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-
-import psutil
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -31,6 +30,9 @@ def main(parent: int, command: list[str]) -> int:
         return code if code >= 0 else 128 - code
     except KeyboardInterrupt:
         return 128 + signal.SIGTERM
+    except OSError as error:
+        print(error, file=sys.stderr)
+        return 127
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         _kill_descendants()
@@ -38,6 +40,12 @@ def main(parent: int, command: list[str]) -> int:
 
 def _kill_descendants() -> None:
     """An orphan becomes our child, so there are none once no child is left."""
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return
+    import psutil  # only now, since every command of a build pays for this module's start
+
     while children := psutil.Process().children():
         for child in children:
             with suppress(psutil.NoSuchProcess):

@@ -36,7 +36,7 @@ def _wait(process: subprocess.Popen[bytes], tick: Callable[[], None]) -> int:
             except subprocess.TimeoutExpired:
                 tick()
     finally:
-        # The host runner's guard needs a moment to end what has left the process group.
+        # The guard needs a moment to end what has left the process group.
         process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(SECONDS_TO_END)

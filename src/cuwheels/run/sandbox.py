@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from cuwheels.run.guard import guarded
 from cuwheels.run.runner import FIXED_ROOT, Job
 
 # The locked tools need glibc and /bin/sh. Headers and /usr/local stay out of sight.
@@ -42,12 +43,9 @@ class SandboxRunner:
             words += ["--bind" if mount.writable else "--ro-bind", mount.host, mount.seen]
         for name, value in job.env.items():
             words += ["--setenv", name, value]
-        return nullcontext([str(word) for word in (*words, "--", *job.argv)])
+        return nullcontext(guarded([str(word) for word in (*words, "--", *job.argv)]))
 
     def why_unusable(self) -> str | None:
-        try:
-            with self.command(Job(["/bin/sh", "-c", ":"], Path("/"), {}, [])) as trial:
-                result = subprocess.run(trial, capture_output=True, text=True)
-        except OSError as error:
-            return str(error)
+        with self.command(Job(["/bin/sh", "-c", ":"], Path("/"), {}, [])) as trial:
+            result = subprocess.run(trial, capture_output=True, text=True)
         return (result.stderr.strip() or "bwrap failed") if result.returncode else None
