@@ -20,6 +20,7 @@ from cuwheels.compile.server import StepServer
 from cuwheels.compile.step_cache import KINDS, StepCache
 from cuwheels.files import if_killed, write_script
 from cuwheels.inputs.cuda_home import tool_digests
+from cuwheels.inputs.toolchain import gcc_digest
 from cuwheels.limits import GIB
 from cuwheels.machine import Limits
 from cuwheels.plan import Plan
@@ -53,8 +54,7 @@ def compile_layer(
     helpers: Helpers = ALONE,
 ) -> Iterator[tuple[Site, StepServer]]:
     """Yield the site with the stand-ins switched on, and the server behind them."""
-    # An installed folder's name is the digest of its locked packages.
-    digests = tool_digests(site.host("cuda")) | {"host": site.host("tools").name}
+    digests = tool_digests(site.host("cuda")) | {"host": gcc_digest(site.host("tools"))}
     caches = {kind: StepCache(cache.folder(kind), helpers.remote, kind) for kind in KINDS}
     server = StepServer(
         Scheduler(limits.cores, limits.memory),

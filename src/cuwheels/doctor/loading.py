@@ -27,7 +27,7 @@ def check_loading(
         for library, failures in load_all(package.installed, loader).items()
         if library.binary in judged
     }
-    fine = [binary for binary in judged if not errors_in(problems[binary.path])]
+    fine = [binary for binary in judged if not errors_in(problems.get(binary.path, []))]
     unused = {b.path for b in judged if b not in fine and any(_stands_in_for(o, b) for o in fine)}
     findings += [problem for path, own in problems.items() if path not in unused for problem in own]
     used = tuple(binary for binary in package.binaries if binary.path not in unused)

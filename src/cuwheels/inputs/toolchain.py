@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuwheels.cache import Cache
-from cuwheels.files import write_atomically, write_script
+from cuwheels.files import file_digest, json_digest, write_atomically, write_script
 from cuwheels.inputs import conda, pypi
 from cuwheels.inputs.stand_in import write_stand_in
 from cuwheels.spec.lock import CondaPackage, Lock, LockedEnvironment, PypiPackage
 
 GCC_PREFIX = "x86_64-conda-linux-gnu-"
 COMPILERS = {"cc": "gcc", "gcc": "gcc", "c++": "g++", "g++": "g++"}
+SPECS = "lib/gcc/*/*/specs"
 SYSTEM_PACKAGES = re.compile(r"sysroot_.*|(libstdcxx|libgcc)(-ng)?|libzlib")
 LOADED_FILE = ".loaded-by-torch"
 # Builds see the prefix read-only, so torch's bytecode has to be written beforehand.
@@ -87,6 +88,11 @@ class Installer:
         return self.cache.installed(role, contents, install, write_stand_in)
 
 
+def gcc_digest(tools: Path) -> str:
+    """The folder's name is the digest of its locked packages. Of gcc's files we edit only specs."""
+    return json_digest([tools.name, *map(file_digest, sorted(tools.glob(SPECS)))])
+
+
 def loaded_by_torch(prefix: Path) -> list[Path]:
     """The files of an installed Python environment that `import torch` really loads."""
     names = (prefix / LOADED_FILE).read_bytes().splitlines()
@@ -129,7 +135,7 @@ def _add_plain_names(prefix: Path) -> None:
 
 def _drop_implicit_rpath(prefix: Path) -> None:
     """conda-forge's gcc would write its own prefix into everything that it links."""
-    for specs in prefix.glob("lib/gcc/*/*/specs"):
+    for specs in prefix.glob(SPECS):
         write_atomically(specs, re.sub(rb"-rpath [^}\n]*/lib", b"", specs.read_bytes()))
 
 
