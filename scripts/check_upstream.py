@@ -82,7 +82,9 @@ def check(name, cache, display):
     locker = Locker(stack_file, cache, display)
     locks = None if plan.recipe.is_torch else locker.locks(recipe_file, "3.12")
     user = locks.environment("check") if locks else locker.python("3.12")
-    target = LockedTarget(user, locker.toolchain(), locks and stub_for(plan, locks, cache))
+    # torch's recipe has no lock on this stack, so it borrows another's stub of the driver.
+    stub = stub_for(plan, locks or locker.locks(load_recipe("vllm"), "3.12"), cache)
+    target = LockedTarget(user, locker.toolchain(), stub)
     runner_name = os.environ.get("CUWHEELS_RUNNER", "auto")
     runner = start_runner(runner_name, stack_file, target.toolchain, cache, display)
     verdict, prefix = check_binaries([subject], target, runner, cache)

@@ -2,13 +2,29 @@
 
 import json
 
-# Each in a process of its own, after `import torch` and what the package itself loads first.
+# Each in a process of its own after `import torch`. One that fails is tried again after what the
+# package itself loads first.
 LOAD = """
 import ctypes, json, os, subprocess, sys
 import torch
+
+def load(path, first=()):
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            for each in first:
+                ctypes.CDLL(each, os.RTLD_GLOBAL)
+            ctypes.CDLL(path)
+        except OSError as error:
+            os.write(writing, str(error).encode())
+        os._exit(0)
+    os.close(writing)
+    with open(reading) as pipe:
+        error = pipe.read()
+    status = os.waitpid(child, 0)[1]
+    return f"it crashed with wait status {status}" if status else error
+
 wanted = json.load(open("wanted.json"))
-for path in wanted["first"]:
-    ctypes.CDLL(path, os.RTLD_GLOBAL)
 results = {}
 for name, (path, is_program) in wanted["files"].items():
     if is_program:  # as `ldd -r` does: all is bound, and nothing runs
@@ -17,19 +33,8 @@ for name, (path, is_program) in wanted["files"].items():
                               capture_output=True, text=True)
         lines = (done.stdout + done.stderr).splitlines()
         results[name] = next((l.strip() for l in lines if "not found" in l or "undefined" in l), "")
-        continue
-    reading, writing = os.pipe()
-    if not (child := os.fork()):
-        try:
-            ctypes.CDLL(path)
-        except OSError as error:
-            os.write(writing, str(error).encode())
-        os._exit(0)
-    os.close(writing)
-    with open(reading) as pipe:
-        results[name] = pipe.read()
-    if status := os.waitpid(child, 0)[1]:
-        results[name] = f"it crashed with wait status {status}"
+    else:
+        results[name] = load(path) and load(path, wanted["first"])
 json.dump(results, open("loaded.json", "w"))
 """
 
