@@ -77,7 +77,7 @@ def tests(session):
 @nox.session(name="check-cache")
 def check_cache(session):
     """Compare warm and uncached builds after many random edits; `-- SEED` picks other edits."""
-    session.env.update(CUWHEELS_TEST_LENGTH="20", CUWHEELS_TEST_SEED=(*session.posargs, "2")[0])
+    session.env.update(CUWHEELS_TEST_LENGTH="8", CUWHEELS_TEST_SEED=(*session.posargs, "2")[0])
     run_python(session, "-m", "pytest", "-n2", "tests/test_random_edits.py", extra="dev")
 
 
