@@ -90,9 +90,8 @@ def _host_compiler(tool: str, args: list[str], config: Config) -> int:
     if SOURCE_VARIABLE not in os.environ:
         os.environ[SOURCE_VARIABLE] = flags.source_of(seen) or flags.value_of(seen, "-o") or ""
         if "-" in args or not os.environ[SOURCE_VARIABLE]:
-            os.execv(
-                tool, command
-            )  # a question such as --version, or input that cannot be replayed
+            # A question such as --version, or input that cannot be replayed.
+            os.execv(tool, command)
     if "-c" in seen and (option := flags.newer_processor(seen)):
         _tell(config, "processor", option=option, source=Path(os.environ[SOURCE_VARIABLE]).name)
     if call := parse_host_call(tool, [*seen, *config.host_flags]):
