@@ -13,7 +13,7 @@ from cuwheels.spec.recipe import Proof, Recipe
 from cuwheels.spec.stack import Stack
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "docs/recipes.md", ROOT / "docs/packages.md"]
+PAGES = [ROOT / "docs/recipes.md", ROOT / "docs/status.md"]
 LEVELS = get_args(Proof.model_fields["level"].annotation)
 
 
