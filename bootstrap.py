@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
+PINS = ROOT / "constraints.txt"
 PYTHON = VENV / "bin/python"
 
 
@@ -17,7 +18,8 @@ def ensure_environment(extra: str = "nox") -> Path:
     if sys.version_info < (3, 11):  # noqa: UP036  (this may be any Python)
         sys.exit(f"cuwheels needs Python 3.11 or later, and {sys.executable} is older.")
     project = ROOT / "pyproject.toml"
-    wanted = hashlib.sha256(project.read_bytes() + os.fsencode(ROOT)).hexdigest()
+    inputs = project.read_bytes() + PINS.read_bytes() + os.fsencode(ROOT)
+    wanted = hashlib.sha256(inputs).hexdigest()
     stamp = VENV / f".installed-{extra}"
     with project.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -28,10 +30,8 @@ def ensure_environment(extra: str = "nox") -> Path:
             _run(
                 [sys.executable, "-m", "venv", "--clear", VENV], "On Debian, install python3-venv."
             )
-        _run(
-            [PYTHON, "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[{extra}]"],
-            "Check the network and pip's settings.",
-        )
+        install = [PYTHON, "-m", "pip", "install", "--quiet", "--constraint", PINS]
+        _run([*install, "--editable", f"{ROOT}[{extra}]"], "Check the network and pip's settings.")
         stamp.write_text(wanted)
     return PYTHON
 

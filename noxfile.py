@@ -12,6 +12,8 @@ from bootstrap import ROOT, ensure_environment
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "tests"]
 EXTRAS = {"s3://": "s3", "hf://": "hf", "github://": "github", "--cluster": "cluster"}
+# Files go out in their own order, so that the short unit tests fill the gap at the end.
+TWO_WORKERS = ("-n2", "--dist=loadfile", "--no-loadscope-reorder")
 
 
 def run_python(session, *arguments, extra="nox"):
@@ -62,23 +64,39 @@ def verify(session):
 
 @nox.session
 def lint(session):
-    """Run ruff on everything and strict mypy on the source."""
+    """Run ruff on everything, and strict mypy and the import contract on the source."""
     run_python(session, "-m", "ruff", "check", extra="dev")
     run_python(session, "-m", "ruff", "format", "--check", extra="dev")
     run_python(session, "-m", "mypy", extra="dev")
+    session.run(ensure_environment("dev").with_name("lint-imports"), "--no-logo", external=True)
+
+
+@nox.session(name="pin-dependencies")
+def pin_dependencies(session):
+    """Write constraints.txt, the versions that ./nox installs; `-- --upgrade` moves them."""
+    options = ["--universal", "--python-version=3.11", "--all-extras", "--no-annotate", "--quiet"]
+    options += ["--custom-compile-command=./nox -s pin-dependencies", "-o", "constraints.txt"]
+    run_python(session, "-m", "uv", "pip", "compile", "pyproject.toml", *options, *session.posargs)
 
 
 @nox.session
 def tests(session):
-    """Run the tests; `-- -m "not toolchain"` leaves out those that compile."""
-    run_python(session, "-m", "pytest", "-n2", "--dist=loadfile", *session.posargs, extra="dev")
+    """Run the tests; `-- tests/unit` runs only those that need no network or toolchain."""
+    run_python(session, "-m", "pytest", *TWO_WORKERS, *session.posargs, extra="dev")
+
+
+@nox.session(name="tests-slow")
+def tests_slow(session):
+    """Run the tests that take minutes each, which `tests` leaves out."""
+    run_python(session, "-m", "pytest", *TWO_WORKERS, "-m", "slow", *session.posargs, extra="dev")
 
 
 @nox.session(name="check-cache")
 def check_cache(session):
     """Compare warm and uncached builds after many random edits; `-- SEED` picks other edits."""
     session.env.update(CUWHEELS_TEST_LENGTH="8", CUWHEELS_TEST_SEED=(*session.posargs, "2")[0])
-    run_python(session, "-m", "pytest", "-n2", "tests/test_random_edits.py", extra="dev")
+    edits = "tests/integration/test_random_edits.py"
+    run_python(session, "-m", "pytest", "-n2", edits, extra="dev")
 
 
 @nox.session(name="check-upstream")

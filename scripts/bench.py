@@ -22,16 +22,16 @@ from sampling import (
     kernels_by_source,
     plan_of,
     same_kernels,
-    sample_site,
+    sample_workspace,
 )
 
 from cuwheels.cache import Cache
-from cuwheels.cli.display import Display
-from cuwheels.cli.output import show_table
-from cuwheels.compile.tally import DEVICE_TOOLS
+from cuwheels.cli.output import Display, show_table
+from cuwheels.compiler.server import DEVICE_TOOLS
+from cuwheels.context import Context
 from cuwheels.errors import BuildFailed
-from cuwheels.limits import GIB
 from cuwheels.machine import usable_cores
+from cuwheels.units import GIB
 
 HOST_FILE = {"flash-attn": "flash_api.cpp", "causal-conv1d": "causal_conv1d.cpp"}
 OTHER_TORCH = "torch2.14.1-cu133"
@@ -70,10 +70,10 @@ def measured():
 def empty_cache():
     """No compile results, but the downloads of the user's own cache."""
     own = Cache.default()
-    with tempfile.TemporaryDirectory(dir=own.folder("tmp")) as folder:
-        cache = Cache(Path(folder))
+    with tempfile.TemporaryDirectory(dir=own.directory("tmp")) as directory:
+        cache = Cache(Path(directory))
         for name in ("installed", "uv", "conda", "conda-index", "sources", "logs"):
-            (cache.folder("") / name).symlink_to(own.folder(name))
+            (cache.directory("") / name).symlink_to(own.directory(name))
         yield cache
 
 
@@ -85,32 +85,32 @@ class Bench:
 
     def ours(self, cache, archs=None, **where):
         plan = plan_of(self.recipe, archs, **where)
-        with sample_site(plan, self.sources, cache, self.display) as site:
+        with sample_workspace(plan, self.sources, Context(cache, self.display)) as workspace:
             with measured() as cost:
-                (wheel,), tally = compile_ours(plan, site, cache, self.display)
-            cost.size, cost.runs = wheel.stat().st_size, tuple(tally.runs)
-            cost.kernels = kernels_by_source(site)
+                (wheel,), stats = compile_ours(plan, workspace, Context(cache, self.display))
+            cost.size, cost.runs = wheel.stat().st_size, tuple(stats.runs)
+            cost.kernels = kernels_by_source(workspace)
         return cost
 
     def stock(self, cache, archs=None, same_targets=True, ccache=False, **where):
         plan = as_upstream(plan_of(self.recipe, archs, **where), same_targets)
-        with sample_site(plan, self.sources, cache, self.display) as site:
+        with sample_workspace(plan, self.sources, Context(cache, self.display)) as workspace:
             self.display.stage("stock build")
             with measured() as cost:
-                wheel = compile_stock(under_ccache(site, cache) if ccache else site)
+                wheel = compile_stock(under_ccache(workspace, cache) if ccache else workspace)
             cost.size = wheel.stat().st_size
-            cost.kernels = kernels_by_source(site) if same_targets else None
+            cost.kernels = kernels_by_source(workspace) if same_targets else None
         return cost
 
 
-def under_ccache(site, cache):
-    site = site.with_folder("ccache", cache.folder("stock-ccache"), writable=True)
-    site.env.pop("CCACHE_DISABLE")
-    return site.with_env(
+def under_ccache(workspace, cache):
+    workspace = workspace.with_dir("ccache", cache.directory("stock-ccache"), writable=True)
+    workspace.env.pop("CCACHE_DISABLE")
+    return workspace.with_env(
         {
-            "CCACHE_DIR": str(site.seen("ccache")),
-            "PYTORCH_NVCC": f"ccache {site.seen('cuda')}/bin/nvcc",
-            "CXX": f"ccache {site.env['CXX']}",
+            "CCACHE_DIR": str(workspace.container_path("ccache")),
+            "PYTORCH_NVCC": f"ccache {workspace.seen('cuda')}/bin/nvcc",
+            "CXX": f"ccache {workspace.env['CXX']}",
         }
     )
 

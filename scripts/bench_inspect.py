@@ -11,11 +11,10 @@ import time
 from pathlib import Path
 
 from cuwheels.cache import Cache
-from cuwheels.cli.display import Display
-from cuwheels.inputs.cuda_home import install_cuda
-from cuwheels.inputs.locking import Locker
-from cuwheels.spec.catalog import DEFAULT_STACK, load_stack
-from cuwheels.spec.lock import LockedToolkit
+from cuwheels.catalog import DEFAULT_STACK, load_stack
+from cuwheels.cli.output import Display
+from cuwheels.context import Context
+from cuwheels.prepare import shell_toolchain
 
 ENTRY = re.compile(r"Fatbin (elf|ptx) code:\n=+\narch = sm_(\w+)\ncode version = \[(\d+),(\d+)\]")
 
@@ -53,14 +52,14 @@ def main():
     parser.add_argument("--stack", default=DEFAULT_STACK, help="whose cuobjdump to ask")
     arguments, cache = parser.parse_args(), Cache.default()
     with Display() as display:
-        toolchain = Locker(load_stack(arguments.stack), cache, display).toolchain()
-    cuobjdump = install_cuda(LockedToolkit.of(toolchain), cache) / "bin/cuobjdump"
+        cuda, _ = shell_toolchain(load_stack(arguments.stack), Context(cache, display))
+    cuobjdump = cuda / "bin/cuobjdump"
     disagreements = 0
     for wheel in arguments.wheels:
         started = time.monotonic()
         found, memory = ours(wheel)
         middle = time.monotonic()
-        with tempfile.TemporaryDirectory(dir=cache.folder("tmp")) as scratch:
+        with tempfile.TemporaryDirectory(dir=cache.directory("tmp")) as scratch:
             expected = theirs(wheel, cuobjdump, Path(scratch))
             ended = time.monotonic()
         wrong = [p for p in found.keys() | expected.keys() if found.get(p) != expected.get(p)]

@@ -14,15 +14,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import uv
-from upstream_wheels import download
+from upstream_wheels import upstream_wheel
 
 from cuwheels.cache import Cache
-from cuwheels.cli.display import Display
-from cuwheels.cli.output import show_table
-from cuwheels.inputs.locking import Locker
-from cuwheels.inputs.network import share_settings
-from cuwheels.inputs.toolchain import Installer
-from cuwheels.spec.catalog import DEFAULT_STACK, load_stack
+from cuwheels.catalog import DEFAULT_STACK, load_stack
+from cuwheels.cli.output import Display, show_table
+from cuwheels.context import Context
+from cuwheels.fetch.settings import share_settings
+from cuwheels.platforms import DEFAULT_PLATFORM
+from cuwheels.resolve import Locker
+from cuwheels.toolchain import Installer
 
 OLD_STACK = "torch2.8.0-cu129"
 # The stack, the wheel, and its main library. bitsandbytes has one for each CUDA.
@@ -52,16 +53,17 @@ def uv_run(*arguments):
 @contextmanager
 def environment(stack, cache):
     """A venv over the stack's own torch."""
-    with Display() as display, tempfile.TemporaryDirectory(dir=cache.folder("tmp")) as folder:
-        locked = Locker(load_stack(stack), cache, display).python("3.12")
-        prefix = Installer(cache, lambda role, host: host).python(locked)
-        uv_run("venv", "--system-site-packages", "--python", prefix / "bin/python", folder)
-        uv_run("pip", "install", "--python", folder, "numpy", "pillow", "packaging")
-        yield Path(folder)
+    with Display() as display, tempfile.TemporaryDirectory(dir=cache.directory("tmp")) as directory:
+        ctx = Context(cache, display)
+        locked = Locker(load_stack(stack), DEFAULT_PLATFORM, ctx).python("3.12")
+        prefix = Installer(ctx, lambda role, host: host).python(locked)
+        uv_run("venv", "--system-site-packages", "--python", prefix / "bin/python", directory)
+        uv_run("pip", "install", "--python", directory, "numpy", "pillow", "packaging")
+        yield Path(directory)
 
 
-def doctor(folder, *wheels):
-    command = [sys.executable, "-m", "cuwheels", "doctor", *wheels, "--env", folder, "--json"]
+def doctor(directory, *wheels):
+    command = [sys.executable, "-m", "cuwheels", "doctor", *wheels, "--env", directory, "--json"]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
 
 
@@ -72,22 +74,22 @@ def verdict(report):
 
 
 def compare(stack, text, library, cache):
-    wheel = download(text, cache)
-    with environment(stack, cache) as folder:
-        before = verdict(doctor(folder, wheel))
-        uv_run("pip", "install", "--python", folder, "--no-deps", wheel)
-        (path,) = folder.glob(f"lib/*/site-packages/{library}")
-        load = subprocess.run([folder / "bin/python", "-c", LOAD, path], capture_output=True)
-        return stack, text, "no" if load.returncode else "yes", before, verdict(doctor(folder))
+    wheel = upstream_wheel(text, cache)
+    with environment(stack, cache) as directory:
+        before = verdict(doctor(directory, wheel))
+        uv_run("pip", "install", "--python", directory, "--no-deps", wheel)
+        (path,) = directory.glob(f"lib/*/site-packages/{library}")
+        load = subprocess.run([directory / "bin/python", "-c", LOAD, path], capture_output=True)
+        return stack, text, "no" if load.returncode else "yes", before, verdict(doctor(directory))
 
 
 def time_doctor(more_wheels, cache):
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    wheels = [*(download(text, cache) for text in HEALTHY), *more_wheels]
-    with environment(DEFAULT_STACK, cache) as folder:
-        uv_run("pip", "install", "--python", folder, "--no-deps", *wheels)
+    wheels = [*(upstream_wheel(text, cache) for text in HEALTHY), *more_wheels]
+    with environment(DEFAULT_STACK, cache) as directory:
+        uv_run("pip", "install", "--python", directory, "--no-deps", *wheels)
         for run in ("first, with no bytecode yet", "second", "third"):
-            started, report = time.monotonic(), doctor(folder)
+            started, report = time.monotonic(), doctor(directory)
             seconds, count = time.monotonic() - started, len(report["packages"])
             print(f"{run}: {seconds:.1f} s for {count} extensions; healthy: {report['ok']}")
     return not report["ok"]

@@ -8,20 +8,20 @@ import argparse
 import sys
 from dataclasses import replace
 
-from sampling import SAMPLES, compile_ours, plan_of, sample_site
+from sampling import SAMPLES, compile_ours, plan_of, sample_workspace
 
-from cuwheels.cache import Cache
-from cuwheels.cli.display import Display
-from cuwheels.compile.tally import DEVICE_TOOLS
+from cuwheels.cli.output import Display
+from cuwheels.compiler.server import DEVICE_TOOLS
+from cuwheels.context import Context
 
 
-def sm80_steps(plan, source, display):
+def sm80_steps(plan, source, ctx):
     """Build `source` alone, and say of each of its sm_80 steps whether it was cached."""
     tag = plan.version.partition("+")[2]
-    with sample_site(plan, [source], Cache.default(), display) as site:
-        site = site.with_env({"FLASH_ATTN_LOCAL_VERSION": tag})
-        _, tally = compile_ours(plan, site, Cache.default(), display)
-    return [r.cached for r in tally.runs if r.tool in DEVICE_TOOLS and r.target.endswith("_80")]
+    with sample_workspace(plan, [source], ctx) as workspace:
+        workspace = workspace.with_env({"FLASH_ATTN_LOCAL_VERSION": tag})
+        _, stats = compile_ours(plan, workspace, ctx)
+    return [r.cached for r in stats.runs if r.tool in DEVICE_TOOLS and r.target.endswith("_80")]
 
 
 def main():
@@ -38,9 +38,10 @@ def main():
     }
     reused = True
     with Display() as display:
-        sm80_steps(plan_of(recipe), source, display)
+        ctx = Context(events=display)
+        sm80_steps(plan_of(recipe), source, ctx)
         for name, plan in cases.items():
-            cached = sm80_steps(plan, source, display)
+            cached = sm80_steps(plan, source, ctx)
             print(f"{name}: {sum(cached)} of {len(cached)} sm_80 steps reused", flush=True)
             reused &= cached == [True, True]
     return 0 if reused else 1

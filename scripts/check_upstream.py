@@ -12,31 +12,30 @@ import sys
 from dataclasses import dataclass, replace
 
 from real_loader import really_load
-from upstream_wheels import download
+from upstream_wheels import upstream_wheel
 
-from cuwheels.cache import Cache
-from cuwheels.cli.display import Display
-from cuwheels.cli.output import show, show_table, show_verdict
-from cuwheels.diagnose.findings import Finding
-from cuwheels.inputs.git import git
-from cuwheels.inputs.locking import Locker
-from cuwheels.inputs.network import share_settings
-from cuwheels.pipeline.prepare import new_log, start_runner, stub_for
-from cuwheels.plan import GpuRequest, Selection, make_plan
-from cuwheels.run.site import python_site
-from cuwheels.run.workspace import work_folder
-from cuwheels.spec.archs import parse_archs
-from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack
-from cuwheels.spec.pins import Pin
-from cuwheels.verify.checks import (
-    LockedTarget,
-    check_binaries,
+from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
+from cuwheels.checks.checker import check_files
+from cuwheels.checks.distribution import read_wheel
+from cuwheels.checks.smoke import (
     install_for_checks,
+    run_gpu_check,
+    run_smoke_test,
     run_smoke_tests,
     with_stub,
 )
-from cuwheels.verify.running import run_gpu_check, run_smoke_test
-from cuwheels.verify.subject import read_subject
+from cuwheels.checks.target_env import locked_env
+from cuwheels.cli.output import Display, show, show_report, show_table
+from cuwheels.context import Context
+from cuwheels.fetch.git import git
+from cuwheels.fetch.settings import share_settings
+from cuwheels.findings import Code, Finding
+from cuwheels.model.arch import parse_archs
+from cuwheels.model.sources import Pin, SourceChoice
+from cuwheels.plan import GpuRequest, make_plan
+from cuwheels.resolve import Locker
+from cuwheels.runners.choose import start_runner
+from cuwheels.runners.workspace import work_dir
 
 
 @dataclass(frozen=True)
@@ -68,46 +67,48 @@ def plan_as_upstream_built(recipe_file, upstream):
     stack_file = load_stack(upstream.stack)
     changes = {"cuda": "13.0", "torch_recipe": "torch" if recipe_file.recipe.is_torch else None}
     stack_file = replace(stack_file, stack=stack_file.stack.model_copy(update=changes))
-    source = Selection(Pin.model_construct(version=upstream.wheel.split()[1]))
+    source = SourceChoice(Pin.model_construct(version=upstream.wheel.split()[1]))
     gpus = GpuRequest(parse_archs(upstream.gpus), "PyPI")
     return make_plan(recipe_file, stack_file, gpus, "3.12", source)
 
 
-def check(name, cache, display):
-    """Return the verdict, and on how many libraries the real loader agrees and disagrees."""
+def check_upstream(name, ctx):
+    """Return the report, and on how many libraries the real loader agrees and disagrees."""
     upstream, recipe_file = UPSTREAM[name], load_recipe(name)
     plan = plan_as_upstream_built(recipe_file, upstream)
-    subject = read_subject(download(upstream.wheel, cache), plan)
+    dist = read_wheel(upstream_wheel(upstream.wheel, ctx.cache), plan)
     stack_file = load_stack(upstream.stack)
-    locker = Locker(stack_file, cache, display)
-    locks = None if plan.recipe.is_torch else locker.locks(recipe_file, "3.12")
-    user = locks.environment("check") if locks else locker.python("3.12")
+    locker = Locker(stack_file, plan.platform, ctx)
     # torch's recipe has no lock on this stack, so it borrows another's stub of the driver.
-    stub = stub_for(plan, locks or locker.locks(load_recipe("vllm"), "3.12"), cache)
-    target = LockedTarget(user, locker.toolchain(), stub)
+    locks = locker.locks(load_recipe("vllm") if plan.recipe.is_torch else recipe_file, "3.12")
+    if plan.recipe.is_torch:
+        locks = replace(locks, recipe=locks.recipe.model_copy(update={"pypi": {}}))
     runner_name = os.environ.get("CUWHEELS_RUNNER", "auto")
-    runner = start_runner(runner_name, stack_file, target.toolchain, cache, display)
-    verdict, prefix = check_binaries([subject], target, runner, cache)
-    with work_folder("upstream", True, cache, display) as work:
-        site = python_site(runner, work, prefix, new_log(name, cache))
-        site = with_stub(install_for_checks([subject], site, "3.12", cache), target.stub)
+    runner = start_runner(runner_name, stack_file, locks.toolchain, ctx)
+    with work_dir("upstream", True, ctx) as work:
+        env = locked_env([dist], [locks], runner, work, ctx.cache.new_log(name), ctx)
+        report = check_files([dist], env)
+        workspace = with_stub(install_for_checks([dist], env), env.driver_stub)
         # Unlike `verify`, also after errors: those may be in libraries that the package never uses.
-        run_smoke_tests([subject], site, verdict)
-        verdict.add("GPU check", subject.name, run_gpu_check(subject, site, []))
-        agreement = compare_with_real_loader(subject, verdict, site)
+        run_smoke_tests([dist], workspace, report)
+        report.add("GPU check", dist.name, run_gpu_check(dist, workspace, None))
+        agreement = compare_with_real_loader(dist, report, workspace)
         if plan.patches:
-            verdict.add("patches", subject.name, check_patches(subject, site))
-    return verdict, *agreement
+            report.add("patches", dist.name, check_patches(dist, workspace))
+    return report, *agreement
 
 
-def compare_with_real_loader(subject, verdict, site):
+def compare_with_real_loader(dist, report, workspace):
     agreed = disagreed = 0
-    names, installed = subject.plan.recipe.wheel.loaded_first, site.seen("work") / "installed"
-    first = [installed / b.path for b in subject.libraries if b.path.rpartition("/")[2] in names]
-    for path, error in really_load(subject.libraries, site, first).items():
+    names, installed = (
+        dist.plan.recipe.wheel.loaded_first,
+        workspace.container_path("work") / "installed",
+    )
+    first = [installed / b.path for b in dist.libraries if b.path.rpartition("/")[2] in names]
+    for path, error in really_load(dist.libraries, workspace, first).items():
         is_refused = any(
             re.search(rf": {re.escape(path)}[ ,:]", finding.message) and finding.severity == "error"
-            for finding in verdict.findings_of("linking")
+            for finding in report.findings_of("linking")
         )
         if is_refused == bool(error):
             agreed += 1
@@ -118,16 +119,16 @@ def compare_with_real_loader(subject, verdict, site):
     return agreed, disagreed
 
 
-def check_patches(subject, site):
+def check_patches(dist, workspace):
     """The smoke test has to fail without them, and pass with them."""
-    installed = site.host("work") / "installed"
+    installed = workspace.host_path("work") / "installed"
     (installed / "sitecustomize.py").write_text(ANOTHER_MINOR)
-    if not list(run_smoke_test(subject, site)):
-        return [Finding("smoke-test", f"{subject.name} needs no patch.", "Take it out.")]
-    for patch in subject.plan.patches:
+    if not list(run_smoke_test(dist, workspace)):
+        return [Finding(Code.SMOKE_TEST, f"{dist.name} needs no patch.", "Take it out.")]
+    for patch in dist.plan.patches:
         depth = "-p2" if b"--- a/src/" in patch.content else "-p1"
         git(installed, "apply", depth, stdin=patch.content).check_returncode()
-    return list(run_smoke_test(subject, site))
+    return list(run_smoke_test(dist, workspace))
 
 
 def main():
@@ -137,9 +138,9 @@ def main():
         upstream = UPSTREAM[name]
         with Display() as display:
             display.stage(f"check {upstream.wheel}")
-            verdict, agreed, disagreed = check(name, Cache.default(), display)
-        show_verdict(verdict.findings, verdict.summary())
-        status = {check.name: check.status for check in verdict.checks}
+            report, agreed, disagreed = check_upstream(name, Context(events=display))
+        show_report(report.findings, report.summary())
+        status = {check.name: check.status for check in report.checks}
         needed = ["contents", "patches", *(["smoke test"] if upstream.loads_on_its_stack else [])]
         has_failed |= disagreed > 0 or any(status.get(each) == "failed" for each in needed)
         loader = f"{agreed} of {agreed + disagreed}"

@@ -15,11 +15,11 @@ from sampling import (
     kernels_by_source,
     plan_of,
     same_kernels,
-    sample_site,
+    sample_workspace,
 )
 
-from cuwheels.cache import Cache
-from cuwheels.cli.display import Display
+from cuwheels.cli.output import Display
+from cuwheels.context import Context
 
 
 def main():
@@ -28,16 +28,17 @@ def main():
     parser.add_argument("--recipe", choices=SAMPLES, default="flash-attn")
     parser.add_argument("--archs", default="8.0")
     arguments = parser.parse_args()
-    plan, cache = plan_of(arguments.recipe, arguments.archs), Cache.default()
+    plan = plan_of(arguments.recipe, arguments.archs)
     sources = arguments.sources or SAMPLES[arguments.recipe]
     with Display() as display:
-        with sample_site(plan, sources, cache, display) as site:
-            compile_ours(plan, site, cache, display)
-            ours = kernels_by_source(site)
-        with sample_site(as_upstream(plan), sources, cache, display) as site:
+        ctx = Context(events=display)
+        with sample_workspace(plan, sources, ctx) as workspace:
+            compile_ours(plan, workspace, ctx)
+            ours = kernels_by_source(workspace)
+        with sample_workspace(as_upstream(plan), sources, ctx) as workspace:
             display.stage("compile unpatched")
-            compile_stock(site)
-            stock = kernels_by_source(site)
+            compile_stock(workspace)
+            stock = kernels_by_source(workspace)
     passed = [same_kernels(name, stock[name], ours[name]) for name in sources]
     return 0 if all(passed) else 1
 

@@ -9,11 +9,10 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["cuwheels"]):
-    from cuwheels.binary import fatbin
-    from cuwheels.diagnose.log import explain
-    from cuwheels.diagnose.signatures import signatures
     from cuwheels.errors import BadInput
-    from cuwheels.spec.archs import parse_archs
+    from cuwheels.logs.explain import explain_log, signatures
+    from cuwheels.model.arch import parse_archs
+    from cuwheels.wheel import fatbin
 
 
 def fuzz_archs(data):
@@ -33,12 +32,12 @@ def fuzz_fatbin(data):
 
 
 def fuzz_log(data):
-    assert all(1 <= each.line <= len(data) for each in explain(io.BytesIO(data)))
+    assert all(1 <= each.line <= len(data) for each in explain_log(io.BytesIO(data)))
 
 
 def fatbin_of(flags, payload):
     entry = fatbin._ENTRY.pack(2, 64, len(payload), len(payload), 0, 9, 80, flags, 8) + payload
-    return fatbin._CONTAINER.pack(fatbin.MAGIC, 1, 16, len(entry)) + entry
+    return fatbin._CONTAINER.pack(fatbin.FATBIN_MAGIC, 1, 16, len(entry)) + entry
 
 
 TARGETS = {

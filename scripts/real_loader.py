@@ -39,14 +39,14 @@ json.dump(results, open("loaded.json", "w"))
 """
 
 
-def really_load(binaries, site, first=()):
+def really_load(binaries, workspace, first=()):
     """By each binary's path in its wheel, the loader's error, or "" if it loads.
 
-    `site` is what `install_for_checks` returned.
+    `workspace` is what `install_for_checks` returned.
     """
-    work, installed = site.host("work"), site.seen("work") / "installed"
+    work, installed = workspace.host_path("work"), workspace.container_path("work") / "installed"
     files = {b.path: (str(installed / b.path), b.is_program) for b in binaries if b.needed}
     (work / "wanted.json").write_text(json.dumps({"files": files, "first": list(map(str, first))}))
     (work / "load.py").write_text(LOAD)
-    site.run("Loading the libraries", site.python, "load.py")
+    workspace.run("Loading the libraries", workspace.python, "load.py")
     return json.loads((work / "loaded.json").read_text())

@@ -5,17 +5,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from cuwheels.binary.compare import kernel_digests
-from cuwheels.binary.symbols import demangle
-from cuwheels.cli.options import make_limits
-from cuwheels.inputs.locking import Locker
-from cuwheels.inputs.network import share_settings
+from cuwheels.build import diagnosing
+from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
+from cuwheels.compiler.layer import compile_layer, run_package_build
+from cuwheels.fetch.settings import share_settings
 from cuwheels.machine import usable_cores
-from cuwheels.pipeline.compiling import compile_wheels
-from cuwheels.pipeline.prepare import build_site, start_runner
+from cuwheels.model.arch import parse_archs
 from cuwheels.plan import GpuRequest, make_plan
-from cuwheels.spec.archs import parse_archs
-from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack
+from cuwheels.prepare import build_workspace
+from cuwheels.resolve import resolve_plan
+from cuwheels.runners.choose import start_runner
+from cuwheels.wheel.diff import kernel_digests
+from cuwheels.wheel.symbols import demangle
 
 # One file of each kind, the quickest first.
 SAMPLES = {
@@ -42,41 +43,46 @@ def as_upstream(plan, same_targets=True):
 
 
 @contextmanager
-def sample_site(plan, sources, cache, display):
+def sample_workspace(plan, sources, ctx):
     share_settings()
-    locks = Locker(plan.stack_file, cache, display).locks(plan.recipe_file, plan.python)
-    runner = start_runner("auto", plan.stack_file, locks.toolchain, cache, display)
-    with build_site(plan, locks, runner, cache, display) as site:
-        setup = site.host("work") / "src/setup.py"
-        setup.write_text(SOURCE_LINE.sub(lambda m: m[0] * (m[1] in sources), setup.read_text()))
-        yield site
+    build = resolve_plan(plan, ctx)
+    runner = start_runner("auto", plan.stack_file, build.locks.toolchain, ctx)
+    with build_workspace(build, runner, ctx) as workspace:
+        setup = workspace.host_path("work") / "src/setup.py"
+        setup.write_text(
+            SOURCE_LINE.sub(lambda m: m[0] if m[1] in sources else "", setup.read_text())
+        )
+        yield workspace
 
 
-def compile_ours(plan, site, cache, display):
-    """Return the wheels and the tally."""
-    return compile_wheels(with_sample_cost(plan, site), site, make_limits(), cache, True, display)
+def compile_ours(plan, workspace, ctx):
+    """Return the wheels, and what each step cost."""
+    plan = with_sample_cost(plan, workspace)
+    with diagnosing(), compile_layer(plan, workspace, ctx) as (wrapped, server):
+        return run_package_build(plan, wrapped, server, ctx.events), server.stats
 
 
-def with_sample_cost(plan, site):
+def with_sample_cost(plan, workspace):
     """So that the progress display counts the sample's steps, and not the package's."""
-    listed = SOURCE_LINE.findall((site.host("work") / "src/setup.py").read_text())
+    listed = SOURCE_LINE.findall((workspace.host_path("work") / "src/setup.py").read_text())
     files, whole = sum(name.endswith(".cu") for name in set(listed)), plan.recipe.cost
     minutes = whole.cpu_minutes_per_target * files / whole.kernel_files
     cost = whole.model_copy(update={"kernel_files": files, "cpu_minutes_per_target": minutes})
     return replace(plan, recipe=plan.recipe.model_copy(update={"cost": cost}))
 
 
-def compile_stock(site):
-    """Plain `python -m build`: outside the compile layer, the stand-ins just run their tools."""
+def compile_stock(workspace):
+    """Plain `python -m build`: outside the compile layer, the wrappers just run their tools."""
     # flash-attn's own four threads a job would take 15 GiB for each core.
-    site = site.with_env({"MAX_JOBS": str(usable_cores()), "NVCC_THREADS": "2"})
-    site.run("The stock build", site.python, "-m", "build", "-wnx", "src")
-    return next(site.host("work").glob("src/dist/*.whl"))
+    workspace = workspace.with_env({"MAX_JOBS": str(usable_cores()), "NVCC_THREADS": "2"})
+    with diagnosing():
+        workspace.run("The stock build", workspace.python, "-m", "build", "-wnx", "src")
+    return next(workspace.host_path("work").glob("src/dist/*.whl"))
 
 
-def kernels_by_source(site):
+def kernels_by_source(workspace):
     found = {}
-    for path in site.host("work").glob("src/build/temp*/**/*.o"):
+    for path in workspace.host_path("work").glob("src/build/temp*/**/*.o"):
         with path.open("rb") as file:
             found[Path(path.name).with_suffix(".cu").name] = kernel_digests(file)
     return found

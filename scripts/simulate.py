@@ -12,7 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from cuwheels.cli.output import show_table
-from cuwheels.compile.tally import DEVICE_TOOLS
+from cuwheels.compiler.server import DEVICE_TOOLS
 
 
 def every_run(report, journals):

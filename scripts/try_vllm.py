@@ -9,18 +9,20 @@ import re
 import sys
 from dataclasses import replace
 
-from cuwheels.cache import Cache
-from cuwheels.cli.display import Display
-from cuwheels.cli.options import make_limits
-from cuwheels.compile.layer import compile_layer
-from cuwheels.inputs.locking import Locker
-from cuwheels.inputs.network import share_settings
-from cuwheels.inputs.source import fetch_source, read_member, unpack_source
-from cuwheels.pipeline.prepare import build_site, start_runner
-from cuwheels.plan import GpuRequest, Selection, make_plan
-from cuwheels.spec.archs import parse_archs
-from cuwheels.spec.catalog import DEFAULT_STACK, load_recipe, load_stack
-from cuwheels.spec.pins import Pin
+from cuwheels.build import diagnosing
+from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
+from cuwheels.cli.output import Display
+from cuwheels.compiler.layer import compile_layer
+from cuwheels.context import Context
+from cuwheels.fetch.settings import share_settings
+from cuwheels.fetch.sources import fetch_source, read_member, unpack_source
+from cuwheels.logs.explain import first_error
+from cuwheels.model.arch import parse_archs
+from cuwheels.model.sources import Pin, SourceChoice
+from cuwheels.plan import GpuRequest, make_plan
+from cuwheels.prepare import build_workspace
+from cuwheels.resolve import resolve_plan
+from cuwheels.runners.choose import start_runner
 
 SDIST = Pin(
     version="0.23.0",
@@ -39,9 +41,9 @@ CONFIGURE_ONLY = (
 )
 
 
-def lay_out_sources(work, cache):
+def lay_out_sources(work, ctx):
     xformers = load_recipe("xformers").recipe.pin[0]
-    unpack_source(fetch_source("xformers", xformers, cache), (), work / "xformers")
+    unpack_source(fetch_source("xformers", xformers, ctx), (), work / "xformers")
     (work / "sources").mkdir()
     cutlass = (work / "xformers/third_party/cutlass").rename(work / "sources/cutlass")
     (cutlass / "CMakeLists.txt").write_text(CUTLASS_CMAKE)
@@ -51,50 +53,51 @@ def lay_out_sources(work, cache):
     (work / "src/csrc/quantization/machete/generate.py").write_text("")
 
 
-def configure(site):
-    work, seen = site.host("work"), site.seen("work")
+def configure(workspace):
+    work, seen = workspace.host_path("work"), workspace.container_path("work")
     (work / "bin").mkdir()
-    cmake = site.seen("python") / "bin/cmake"
+    cmake = workspace.container_path("python") / "bin/cmake"
     (work / "bin/cmake").write_text(CONFIGURE_ONLY.format(work=seen, cmake=cmake))
     (work / "bin/cmake").chmod(0o755)
-    stopping = site.with_env({"PATH": f"{seen}/bin:{site.env['PATH']}"})
-    ended = stopping.attempt(site.python, "-m", "build", "-wnx", "src")
+    stopping = workspace.with_env({"PATH": f"{seen}/bin:{workspace.env['PATH']}"})
+    status = stopping.attempt(workspace.python, "-m", "build", "-wnx", "src")
     if not (work / "configured").exists():
-        sys.exit(f"CMake did not configure: {ended.error}\nThe full log is {site.log}")
+        error = first_error(status.log, status.offset, status.code)
+        sys.exit(f"CMake did not configure: {error.text}\nThe full log is {workspace.log}")
     (ninja_file,) = work.glob("src/build/temp*/build.ninja")
     return ninja_file
 
 
 def main():
     share_settings()
-    cache, request = Cache.default(), GpuRequest(parse_archs("9.0"), "--archs")
+    ctx, request = Context(events=(display := Display())), GpuRequest(parse_archs("9.0"), "--archs")
     plan = make_plan(
-        load_recipe("vllm"), load_stack(DEFAULT_STACK), request, None, Selection(SDIST)
+        load_recipe("vllm"), load_stack(DEFAULT_STACK), request, None, SourceChoice(SDIST)
     )
-    archive = fetch_source("vllm", SDIST, cache)
+    archive = fetch_source("vllm", SDIST, ctx)
     for source in plan.recipe.source:
         ref = re.search(source.ref_pattern, read_member(archive, source.ref_file))
         print(f"{source.name}: {ref[1] if ref else 'not in this version'}")
         assert ref or source.optional
     plan = replace(plan, recipe=plan.recipe.model_copy(update={"source": ()}))
-    with Display() as display:
-        locks = Locker(plan.stack_file, cache, display).locks(plan.recipe_file, plan.python)
-        runner = start_runner("auto", plan.stack_file, locks.toolchain, cache, display)
+    with display, diagnosing():
+        build = resolve_plan(plan, ctx)
+        runner = start_runner("auto", plan.stack_file, build.locks.toolchain, ctx)
         with (
-            build_site(plan, locks, runner, cache, display) as plain,
-            compile_layer(plan, plain, make_limits(), cache) as (site, server),
+            build_workspace(build, runner, ctx) as plain,
+            compile_layer(plan, plain, ctx) as (workspace, server),
         ):
-            lay_out_sources(site.host("work"), cache)
+            lay_out_sources(workspace.host_path("work"), ctx)
             display.stage("configure")
-            ninja_file = configure(site)
+            ninja_file = configure(workspace)
             objects = re.findall(r"^build (\S+\.cu\.o):", ninja_file.read_text(), re.MULTILINE)
             wanted = sys.argv[1:] or SAMPLE
             sample = [path for path in objects if path.rpartition("/")[2][:-2] in wanted]
             assert len(sample) >= len(wanted), f"vllm compiles only these of them: {sample}"
             display.stage(f"compile {len(sample)} of {len(objects)} CUDA files")
-            folder = ninja_file.parent.relative_to(site.host("work"))
-            site.run("The sample", "ninja", "-C", folder, *sample)
-    for run in server.tally.runs:
+            directory = ninja_file.parent.relative_to(workspace.host_path("work"))
+            workspace.run("The sample", "ninja", "-C", directory, *sample)
+    for run in server.stats.runs:
         if run.source in wanted and run.tool in ("cicc", "ptxas"):
             cost = f"{run.cpu_seconds:.0f} s, {run.peak_memory / 2**30:.1f} GiB"
             print(f"{run.source}: {run.tool} for {run.target}: {'cached' if run.cached else cost}")

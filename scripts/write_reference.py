@@ -1,20 +1,37 @@
 """Write what the manual takes from the code: the commands, the keys, and what is proven."""
 
+import importlib
+import io
 import json
 import re
+import tomllib
 from pathlib import Path
-from typing import get_args
 
-from command_reference import command_reference
+from rich.console import Console
 
-from cuwheels.spec.catalog import load_recipe, recipe_names
-from cuwheels.spec.document import model_in
-from cuwheels.spec.recipe import Proof, Recipe
-from cuwheels.spec.stack import Stack
+from cuwheels.catalog import load_recipe, recipe_names
+from cuwheels.cli import COMMANDS, make_app
+from cuwheels.model.base import model_in
+from cuwheels.model.recipe import Recipe
+from cuwheels.model.stack import Stack
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "docs/recipes.md", ROOT / "docs/status.md"]
-LEVELS = get_args(Proof.model_fields["level"].annotation)
+PAGES = [ROOT / "docs" / name for name in ("architecture.md", "recipes.md", "status.md")]
+
+
+def command_reference():
+    """Every command's own --help, as a terminal of 100 columns shows it."""
+    app, page = make_app(), "# Commands\n\nThis page is generated from each command's `--help`.\n"
+    for words in [[], *(words for name in COMMANDS for words in with_subcommands(app, name))]:
+        console = Console(file=io.StringIO(), width=100, color_system=None, _environ={})
+        app.help_print(words, console=console)
+        text = "\n".join(line.rstrip() for line in console.file.getvalue().strip().splitlines())
+        page += f"\n## {' '.join(['cuwheels', *words])}\n\n```text\n{text}\n```\n"
+    return page
+
+
+def with_subcommands(app, name):
+    return [[name], *([name, word] for word in app[name] if not word.startswith("-"))]
 
 
 def key_rows(model, prefix=""):
@@ -33,18 +50,22 @@ def default_of(field):
     return "" if field.default in (None, "", (), {}) else f"`{json.dumps(field.default)}`"
 
 
+def layer_rows():
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    for number, layer in enumerate(contracts["contracts"][0]["layers"], start=1):
+        for name in layer.split(" | "):
+            about = importlib.import_module(f"cuwheels.{name}").__doc__
+            yield str(number), f"`{name}`", about.partition("\n")[0]
+
+
 def tables():
     recipes = [load_recipe(name).recipe for name in recipe_names()]
-    by_level = {}
-    for recipe in sorted(recipes, key=lambda r: LEVELS.index(r.proof.level)):
-        by_level.setdefault(recipe.proof.level, []).append(f"{recipe.name} {recipe.pin[0].version}")
     proofs = [(f"`{r.name}`", r.pin[0].version, r.proof.level, r.proof.detail) for r in recipes]
     return {
         "recipe keys": [("Key", "Default", "Meaning"), *key_rows(Recipe)],
         "stack keys": [("Key", "Default", "Meaning"), *key_rows(Stack)],
         "proofs": [("Recipe", "Version", "How far", "What was run"), *proofs],
-        "recipes": [("How far proven", "Recipes")]
-        + [(level.capitalize(), ", ".join(names)) for level, names in by_level.items()],
+        "layers": [("Layer", "Module", "Subject"), *layer_rows()],
     }
 
 

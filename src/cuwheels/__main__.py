@@ -1,3 +1,3 @@
-from cuwheels.cli import main
+from cuwheels import cli
 
-main()
+cli.main()

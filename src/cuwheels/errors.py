@@ -53,7 +53,7 @@ class CheckFailed(CuwheelsError):
 
 
 class PublishFailed(CuwheelsError):
-    """A target could not be read or written. Running again goes on from there."""
+    """A destination could not be read or written. Running again goes on from there."""
 
 
 class Stopped(CuwheelsError):

@@ -1,11 +1,10 @@
-"""Hashing, and writing and removing that a crash cannot leave half done."""
+"""Hashing files, and writing and removing them so that a crash leaves nothing half done."""
 
 import hashlib
 import json
 import os
 import secrets
 import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,7 +18,7 @@ def file_digest(path: Path) -> str:
 
 
 def file_state(path: Path) -> tuple[int, ...]:
-    """It changes whenever the file's content may have."""
+    """A value that changes whenever the file's content may have."""
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
@@ -51,28 +50,14 @@ def write_script(path: Path, body: str) -> None:
 
 
 def remove_tree(path: Path) -> None:
-    """Also if it is absent, or holds directories that their owner may not write or read."""
+    """Remove a tree if it exists, even with directories that its owner may not write or read."""
     if not path.exists():
         return
     with suppress(PermissionError):
         path.chmod(0o700)
-    for top, folders, _ in os.walk(path):
-        for folder in (Path(top, name) for name in folders):
+    for top, directories, _ in os.walk(path):
+        for directory in (Path(top, name) for name in directories):
             with suppress(PermissionError):
-                if not folder.is_symlink():
-                    folder.chmod(0o700)
+                if not directory.is_symlink():
+                    directory.chmod(0o700)
     shutil.rmtree(path)
-
-
-@contextmanager
-def if_killed(*command: str | Path) -> Iterator[None]:
-    """Run `command` if this process dies inside the block with no chance to clean up."""
-    watch = ["/bin/sh", "-c", 'read -r ended || exec "$@"', "-", *command]
-    quiet = subprocess.DEVNULL
-    watcher = subprocess.Popen(
-        watch, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
-    )
-    try:
-        yield
-    finally:
-        watcher.communicate(b"\n")

@@ -1,8 +1,8 @@
 """The most that is read from a file, each far above what real packages need."""
 
 from cuwheels.errors import BadInput
+from cuwheels.units import GIB, MIB
 
-MIB, GIB = 2**20, 2**30
 TEXT_FILE = 4 * MIB
 METADATA_FILE = 128 * MIB
 CACHE_ENTRY = 4 * GIB

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,13 +12,17 @@ from typing import Any
 
 import psutil
 
+from cuwheels.errors import BadInput
+from cuwheels.model.arch import Arch, parse_archs
+from cuwheels.model.facts import driver_for_toolkit
+
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 WSL_NVML = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
 OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 @dataclass(frozen=True)
-class Limits:
+class ResourceLimits:
     cores: int
     memory: int
 
@@ -55,8 +60,8 @@ class Gpu:
     """For CUDA_VISIBLE_DEVICES: its UUID, or its index if it gives none."""
 
 
-def gpus() -> list[Gpu]:
-    """Those that answer and that CUDA_VISIBLE_DEVICES shows, in its order."""
+def visible_gpus() -> list[Gpu]:
+    """The GPUs that answer and that CUDA_VISIBLE_DEVICES shows, in its order."""
     found: dict[str, Gpu] = {}
     with _nvml() as nvml:
         nvml.nvmlInit()
@@ -66,15 +71,15 @@ def gpus() -> list[Gpu]:
                 capability = "{}.{}".format(*nvml.nvmlDeviceGetCudaComputeCapability(handle))
                 found[str(index)] = Gpu(capability, str(index))
                 found[str(index)] = Gpu(capability, nvml.nvmlDeviceGetUUID(handle))
-    return _visible(found, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return _filter_visible(found, os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
 def gpu_capabilities() -> list[str]:
     """One per GPU; empty without a driver."""
-    return [gpu.capability for gpu in gpus()]
+    return [gpu.capability for gpu in visible_gpus()]
 
 
-def _visible(by_index: dict[str, Gpu], setting: str | None) -> list[Gpu]:
+def _filter_visible(by_index: dict[str, Gpu], setting: str | None) -> list[Gpu]:
     """As in CUDA, the list ends at the first entry that names no GPU."""
     if setting is None or setting.strip().startswith("MIG-"):  # a slice of one of them
         return list(by_index.values())
@@ -89,13 +94,42 @@ def _visible(by_index: dict[str, Gpu], setting: str | None) -> list[Gpu]:
     return visible
 
 
-def driver() -> tuple[str, str] | None:
+def installed_driver() -> tuple[str, str] | None:
     """The driver's version, and the newest CUDA that its libcuda has."""
     with _nvml() as nvml:
         nvml.nvmlInit()
         cuda = nvml.nvmlSystemGetCudaDriverVersion_v2()
         return nvml.nvmlSystemGetDriverVersion(), f"{cuda // 1000}.{cuda % 1000 // 10}"
     return None
+
+
+@dataclass(frozen=True)
+class Hardware:
+    gpus: tuple[Arch, ...] = ()
+    driver: str | None = None
+    branch: int | None = None
+    """The driver's major version, or a newer one if NVIDIA's compatibility package provides it."""
+    is_described: bool = False
+    """The user named the GPUs, so they may not be this machine's."""
+
+
+def read_hardware(gpu: str | None, driver: str | None) -> Hardware:
+    """This machine's GPUs and driver, unless --gpu or --driver describes another."""
+    if driver is not None and not re.fullmatch(r"\d{3,4}(\.\d+)*", driver.strip()):
+        raise BadInput(f"--driver {driver} is not a driver's version.", "Write it like 580.95.05.")
+    if gpu is not None:
+        gpus = tuple(arch.gpu for arch in parse_archs(gpu, gpu_capabilities))
+        return Hardware(gpus, driver, _branch(driver), is_described=True)
+    own = gpu_capabilities()
+    gpus = parse_archs(" ".join(own)) if own else ()
+    if driver or not (found := installed_driver()):
+        return Hardware(gpus, driver, _branch(driver))
+    version, cuda = found
+    return Hardware(gpus, version, max(_branch(version) or 0, driver_for_toolkit(cuda) or 0))
+
+
+def _branch(driver: str | None) -> int | None:
+    return int(driver.partition(".")[0]) if driver else None
 
 
 @contextmanager
@@ -109,14 +143,14 @@ def _nvml() -> Iterator[Any]:
 
 
 def _cgroups(controller: str, root: Path, own: Path) -> Iterator[Path]:
-    """This process's cgroup folder and its ancestors, under cgroup v1 and v2."""
+    """This process's cgroup directory and its ancestors, under cgroup v1 and v2."""
     for line in own.read_text().splitlines() if own.exists() else []:
         _, controllers, name = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
             continue
         mount = root / controller if controllers else root
         relative = Path(name.lstrip("/"))
-        yield from (mount / folder for folder in (relative, *relative.parents))
+        yield from (mount / directory for directory in (relative, *relative.parents))
 
 
 def _words(path: Path) -> list[str]:

@@ -1,22 +1,26 @@
-"""Resolving a recipe, a stack and the user's options into one build, with no side effects."""
+"""A plan: one recipe on one stack, Python and platform, for a list of targets.
 
-import re
+Making one fetches and writes nothing, and nothing changes it afterwards.
+"""
+
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from string import Template
 
 from packaging.version import Version
 
-from cuwheels.diagnose.findings import first_few
+from cuwheels.catalog import Patch, RecipeFile, StackFile
 from cuwheels.errors import BadInput, Unsuited
-from cuwheels.spec.archs import Arch, dialects, merge, parse_archs
-from cuwheels.spec.catalog import Patch, RecipeFile, StackFile
-from cuwheels.spec.facts import Toolkit, known_toolkit
-from cuwheels.spec.feasibility import check_stack, why_not_compiled
-from cuwheels.spec.pins import Fixed, Pin
-from cuwheels.spec.placeholders import FOLDERS
-from cuwheels.spec.recipe import Cuda, Recipe
-from cuwheels.spec.stack import PYTHON_VERSION, Stack
+from cuwheels.machine import ResourceLimits
+from cuwheels.model.arch import Arch, code_for, dialects, merge_archs, parse_archs
+from cuwheels.model.base import PATH_PLACEHOLDERS
+from cuwheels.model.facts import Toolkit, known_toolkit
+from cuwheels.model.recipe import CudaTable, Recipe
+from cuwheels.model.sources import Pin, SourceChoice
+from cuwheels.model.stack import Stack, check_python_version, check_stack, why_not_compiled
+from cuwheels.platforms import DEFAULT_PLATFORM, Platform
+from cuwheels.text import first_few
+from cuwheels.units import GIB
 
 
 @dataclass(frozen=True)
@@ -27,35 +31,19 @@ class GpuRequest:
 
 
 @dataclass(frozen=True)
-class Selection:
-    """The source to build."""
-
-    pin: Pin
-    label: str = ""
-    """Joins the local tag when the version alone would not tell it from a release."""
-    extras: dict[str, Fixed] = field(default_factory=dict)
-    """The recipe's extra sources, once they are locked."""
-    left_out: tuple[str, ...] = field(default=(), repr=False)
-    """What a local tree holds that was taken for build output."""
-
-    @classmethod
-    def of(cls, pin: Pin) -> "Selection":
-        return cls(pin, f"g{str(pin.commit)[:9]}" if pin.unreleased else "")
-
-
-@dataclass(frozen=True)
 class Plan:
     recipe_file: RecipeFile
     stack_file: StackFile
     recipe: Recipe
     """With the overrides for this version and stack, and the variant, applied."""
-    source: Selection
+    source: SourceChoice
     python: str
+    platform: Platform
     gpu_origin: str
     served_by: dict[Arch, Arch | None]
     version: str
-    variant: str = ""
-    build_number: int = 0
+    variant: str
+    build_number: int
 
     @property
     def name(self) -> str:
@@ -84,6 +72,10 @@ class Plan:
     @property
     def targets(self) -> tuple[Arch, ...]:
         return _targets(self.served_by, self.recipe.cuda)
+
+    @property
+    def served_gpus(self) -> list[str]:
+        return [str(gpu.gpu) for gpu, target in self.served_by.items() if target]
 
     @property
     def cubins(self) -> tuple[Arch, ...]:
@@ -115,17 +107,18 @@ class Plan:
 
     @property
     def build_env(self) -> dict[str, str]:
-        """With the folders still as placeholders, so that it names no runner's paths."""
+        """The recipe's variables, with paths left as placeholders so that no runner shows."""
         return self.env_in({})
 
-    def env_in(self, folders: dict[str, str]) -> dict[str, str]:
+    def env_in(self, directories: dict[str, str]) -> dict[str, str]:
         env = {"TORCH_CUDA_ARCH_LIST": "${archs_torch}", **self.recipe.build.env}
-        return {name: self.expand(value, folders) for name, value in env.items()}
+        return {name: self.expand(value, directories) for name, value in env.items()}
 
-    def expand(self, text: str, folders: dict[str, str] | None = None) -> str:
+    def expand(self, text: str, directories: dict[str, str] | None = None) -> str:
         values = dialects(self.targets) | self.stack.placeholders
         values |= {"version": self.pin.version, "full_version": self.version}
-        values |= {name: f"${{{name}}}" for name in FOLDERS} | (folders or {})
+        values |= {"machine": self.platform.machine}
+        values |= {name: f"${{{name}}}" for name in PATH_PLACEHOLDERS} | (directories or {})
         return Template(text).substitute(values)
 
     @property
@@ -138,9 +131,15 @@ class Plan:
         per_target = self.recipe.cost.cpu_minutes_per_target
         return per_target and per_target * max(1, len(self.targets))
 
+    def steps_at_once(self, limits: ResourceLimits) -> int:
+        """How many compilers fit side by side, at worst."""
+        return max(
+            1, min(limits.cores, int(limits.memory / GIB / self.recipe.cost.step_memory_gib))
+        )
+
     @property
     def wheel_notes(self) -> list[str]:
-        """For those who install it."""
+        """The notes for those who install the wheel."""
         notes = [self.expand(note) for note in self.recipe.notes]
         if self.variant:
             notes.append(f"Variant {self.variant}: {self.recipe.variant[self.variant].about}")
@@ -150,7 +149,7 @@ class Plan:
     def notes(self) -> list[str]:
         notes = self.wheel_notes
         if (proof := self.recipe.proof) and proof.level != "built and verified":
-            notes.append(f"This recipe has never been built whole: {proof.level}. {proof.detail}")
+            notes.append(f"This recipe has never been built in full: {proof.level}. {proof.detail}")
         if left_out := self.source.left_out:
             notes.append(
                 f"Left out as build output: {first_few(list(left_out))}. "
@@ -180,17 +179,19 @@ def make_plan(
     stack_file: StackFile,
     request: GpuRequest | None = None,
     python: str | None = None,
-    source: Selection | None = None,
+    source: SourceChoice | None = None,
     toolkit: Toolkit | None = None,
     variant: str = "",
+    build_number: int = 0,
+    platform: Platform = DEFAULT_PLATFORM,
 ) -> Plan:
-    """`toolkit` is what the real one said of itself, which wins over the table of facts."""
+    """`toolkit` is what an installed nvcc says of itself, which wins over the table of facts."""
     stack = stack_file.stack
     python = check_python_version(python or stack.pythons[0])
     toolkit = toolkit or known_toolkit(stack.cuda)
     check_stack(stack, [python], toolkit)
-    source = source or Selection.of(recipe_file.recipe.pin_for(stack))
-    recipe = recipe_file.recipe.applied(stack, source.pin.version, variant)
+    source = source or SourceChoice.of(recipe_file.recipe.pin_for(stack))
+    recipe = recipe_file.recipe.applied(stack, platform, source.pin.version, variant)
     recipe_file.added_requirements(recipe, stack)  # a recipe that it follows may have no pin
     if recipe.is_torch and not stack.torch_recipe:
         raise BadInput(
@@ -221,46 +222,48 @@ def make_plan(
         parts += [f"sm{t.digits}{'ptx' if t.ptx else ''}" for t in targets]
     version = f"{Version(source.pin.version).public}+{'.'.join(filter(None, parts))}"
     return Plan(
-        recipe_file, stack_file, recipe, source, python, origin, served_by, version, variant
+        recipe_file,
+        stack_file,
+        recipe,
+        source,
+        python,
+        platform,
+        origin,
+        served_by,
+        version,
+        variant,
+        build_number,
     )
 
 
 def torch_plan(plan: Plan) -> Plan | None:
     """The build that has to come first, on a stack whose torch comes from a recipe."""
-    if plan.recipe.is_torch or plan.stack_file.built_torch:
+    if plan.recipe.is_torch or not (recipe_file := plan.stack_file.torch_recipe()):
         return None
-    recipe_file = plan.stack_file.torch_recipe()
-    return make_plan(recipe_file, plan.stack_file, python=plan.python) if recipe_file else None
+    return make_plan(recipe_file, plan.stack_file, python=plan.python, platform=plan.platform)
 
 
-def check_python_version(python: str) -> str:
-    if not re.fullmatch(PYTHON_VERSION, python):
-        raise BadInput(f"Cannot build for Python {python!r}.", "Give 3.10 or later, as in 3.12.")
-    return python
-
-
-def _target_for(wanted: Arch, cuda: Cuda, is_compiled: Callable[[Arch], bool]) -> Arch | None:
+def _target_for(wanted: Arch, cuda: CudaTable, is_compiled: Callable[[Arch], bool]) -> Arch | None:
     """The closest target that runs on a GPU; a suffix asks for exactly that target."""
     if cuda.targets is not None and wanted in cuda.targets and is_compiled(wanted):
         return wanted
     if wanted == wanted.gpu:
         older = [Arch(wanted.major, minor) for minor in range(wanted.minor + 1)]
-        usable = [t for t in cuda.targets or older if t.cubin_runs_on(wanted) and is_compiled(t)]
-        return max(usable, default=None)
+        return code_for(wanted, filter(is_compiled, cuda.targets or older), ptx=())[1]
     suffixes = {wanted.suffix, "+PTX" if wanted.ptx else ""} - {""}
     known = cuda.targets is None or bool({wanted.gpu, replace(wanted, ptx=False)} & {*cuda.targets})
     return wanted if known and suffixes <= set(cuda.suffixes) and is_compiled(wanted) else None
 
 
-def _targets(served_by: dict[Arch, Arch | None], cuda: Cuda) -> tuple[Arch, ...]:
+def _targets(served_by: dict[Arch, Arch | None], cuda: CudaTable) -> tuple[Arch, ...]:
     if cuda.kernels == "none":
         return ()
     if cuda.kernels == "fixed":
         return cuda.targets or ()
-    return merge(filter(None, served_by.values()))
+    return merge_archs(filter(None, served_by.values()))
 
 
-def _what_it_builds(cuda: Cuda) -> str:
+def _what_it_builds(cuda: CudaTable) -> str:
     targets = " ".join(map(str, cuda.targets)) if cuda.targets else "any target"
     suffixes = f"the suffixes {', '.join(cuda.suffixes)}" if cuda.suffixes else "no suffix"
     return f"it builds {targets}, with {suffixes}"

@@ -1,4 +1,4 @@
-"""A folder or an S3-compatible bucket, as a place to keep files by name."""
+"""A directory or an S3-compatible bucket, as a place to keep files by name."""
 
 import hashlib
 import shutil
@@ -6,24 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
 from cuwheels.errors import BadInput, needs_extra
 from cuwheels.files import atomic_path, file_digest, write_atomically
 
-TEXT = "text/plain; charset=utf-8"
+PLAIN_TEXT = "text/plain; charset=utf-8"
 CONTENT_TYPES = {
     ".html": "text/html",
     ".json": "application/json",
-    ".txt": TEXT,
-    ".md": TEXT,
-    "": TEXT,
+    ".txt": PLAIN_TEXT,
+    ".md": PLAIN_TEXT,
+    "": PLAIN_TEXT,
 }
 
 
 class Store(Protocol):
-    """Any failure is an OSError. A name that is absent is no failure."""
+    """Files by name. Any failure is an OSError; a name that is absent is no failure."""
 
     def read(self, name: str) -> bytes | None: ...
 
@@ -40,16 +40,18 @@ class Store(Protocol):
 def open_store(location: str) -> Store:
     url = urlsplit(location)
     if url.scheme == "s3" and url.netloc:
-        return Bucket(url.netloc, url.path.strip("/"))
+        return S3Store(url.netloc, url.path.strip("/"))
     if url.scheme == "file":
-        return Folder(Path(unquote(url.path)))
+        return DirectoryStore(Path(unquote(url.path)))
     if "://" in location or not location:
-        raise BadInput(f"'{url.scheme}://' is not a store.", "Give a folder or s3://BUCKET/PREFIX.")
-    return Folder(Path(location).expanduser().absolute())
+        raise BadInput(
+            f"'{url.scheme}://' is not a store.", "Give a directory or s3://BUCKET/PREFIX."
+        )
+    return DirectoryStore(Path(location).expanduser().absolute())
 
 
 @dataclass(frozen=True)
-class Folder:
+class DirectoryStore:
     path: Path
 
     def read(self, name: str) -> bytes | None:
@@ -75,8 +77,8 @@ class Folder:
         return None if self.size(name) is None else file_digest(self.path / name)
 
 
-class Bucket:
-    """boto3's own settings apply, such as AWS_ENDPOINT_URL. With no credentials it is anonymous."""
+class S3Store:
+    """A bucket, reached with boto3's own settings. With no credentials it is anonymous."""
 
     def __init__(self, bucket: str, prefix: str) -> None:
         with needs_extra("s3", "An S3 store"):
@@ -125,11 +127,8 @@ class Bucket:
 
     def digest(self, name: str) -> str | None:
         with self._request():
-            digest = hashlib.sha256()
-            body = self._client.get_object(Bucket=self._bucket, Key=self._key(name))["Body"]
-            for block in body.iter_chunks(2**20):
-                digest.update(block)
-            return digest.hexdigest()
+            body: Any = self._client.get_object(Bucket=self._bucket, Key=self._key(name))["Body"]
+            return hashlib.file_digest(body, "sha256").hexdigest()
         return None
 
     def _key(self, name: str) -> str:

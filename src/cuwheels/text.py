@@ -1,4 +1,7 @@
-"""Text from a wheel or a log must not drive a terminal or hide part of a page."""
+"""Making text fit to show.
+
+Text from a wheel or a log must not drive a terminal or hide part of a page.
+"""
 
 import re
 
@@ -14,5 +17,15 @@ def one_line(text: str) -> str:
 
 
 def indented(text: str) -> str:
-    """Its later lines cannot pass for lines of our own."""
+    """Indent later lines, so that they cannot pass for lines of our own."""
     return printable(text).replace("\n", "\n    ")
+
+
+def first_few(names: list[str], count: int = 3) -> str:
+    more = len(names) - count
+    return ", ".join(names[:count]) + (f" and {more} more" if more > 0 else "")
+
+
+def without_logins(text: str) -> str:
+    """Remove the user and password from every URL, since they may be a token."""
+    return re.sub(r"//[^/@\s]+@", "//", text)

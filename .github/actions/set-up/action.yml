@@ -12,5 +12,5 @@ runs:
     # Ubuntu 24.04 forbids the sandbox's user namespaces.
     - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       shell: bash
-    - run: pip install --editable '.[github,hf,s3]'
+    - run: pip install --constraint constraints.txt --editable '.[github,hf,s3]'
       shell: bash

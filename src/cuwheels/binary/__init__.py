@@ -1,1 +1,0 @@
-"""Reading wheels, ELF files and fatbins, with no toolkit."""

@@ -1,0 +1,89 @@
+"""Which checks apply to a package in an environment, and running them in order."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from cuwheels import machine
+from cuwheels.checks.distribution import Distribution
+from cuwheels.checks.integrity import check_archive, check_contents, check_names
+from cuwheels.checks.kernels import check_gpus, check_targets
+from cuwheels.checks.linking import check_linking, check_torch_abi
+from cuwheels.checks.requirements import check_requirements, check_together
+from cuwheels.checks.smoke import (
+    check_import,
+    install_for_checks,
+    run_gpu_check,
+    run_smoke_tests,
+    with_stub,
+)
+from cuwheels.checks.tags import check_installable, check_platform, check_python
+from cuwheels.checks.target_env import TargetEnv
+from cuwheels.findings import CheckReport, Code, Finding, errors_in
+from cuwheels.platforms import tags_for_machine
+from cuwheels.wheel.manylinux import suits_python
+
+Check = Callable[[Distribution, TargetEnv], Iterable[Finding]]
+
+
+def check(dists: Sequence[Distribution], env: TargetEnv) -> CheckReport:
+    """Judge packages by their files. If `env` has a workspace and they pass, also run them."""
+    report, names = check_files(dists, env), " + ".join(dist.name for dist in dists)
+    if env.workspace is None:
+        return report
+    if errors_in(report.findings):
+        message = "Smoke tests and GPU checks were not run, because of the errors above."
+        not_run = Finding(Code.SMOKE_TEST, message, "Fix those first.", "unknown")
+        report.add("smoke test and GPU check", names, [not_run])
+        return report
+    workspace = install_for_checks(dists, env)
+    run_smoke_tests(dists, with_stub(workspace, env.driver_stub), report)
+    if env.user is None:
+        gpu = next(iter(machine.visible_gpus()), None)
+        for dist in dists:
+            if not dist.is_beside:
+                report.add("GPU check", dist.name, run_gpu_check(dist, workspace, gpu))
+    return report
+
+
+def check_files(dists: Sequence[Distribution], env: TargetEnv) -> CheckReport:
+    """The checks that run nothing of a wheel."""
+    report = CheckReport()
+    if env.user is None:
+        report.add("requirements", " + ".join(d.name for d in dists), check_together(dists, env))
+    for dist in dists:
+        checks = _on_a_stack(dist) if env.user is None else _for_a_user(dist, env)
+        for name, run in checks.items():
+            report.add(name, dist.name, run(dist, env))
+    return report
+
+
+def _on_a_stack(dist: Distribution) -> dict[str, Check]:
+    expected = dist.plan.recipe.wheel if dist.plan and not dist.is_beside else None
+    checks: dict[str, Check] = {"archive": check_archive}
+    if expected and expected.contents:
+        checks["contents"] = check_contents
+    if not dist.is_beside:
+        checks["device code"] = check_targets
+    checks |= {"platform tag": check_platform, "Python tag": check_python, "linking": check_linking}
+    if expected and expected.torch_abi != "exact":
+        checks["torch ABI"] = check_torch_abi
+    return checks
+
+
+def _for_a_user(dist: Distribution, env: TargetEnv) -> dict[str, Check]:
+    if dist.plan:  # it has passed on its stack, so only the user's own torch is in question
+        return {"linking": check_linking}
+    if dist.is_installed:
+        return {
+            "linking": check_linking,
+            "import": check_import,
+            "GPUs": check_gpus,
+            "requirements": check_requirements,
+        }
+    checks: dict[str, Check] = {
+        "names": check_names,
+        "tags": check_installable,
+        "requirements": check_requirements,
+    }
+    if suits_python(tags_for_machine(dist.tags, env.machine), env.python):
+        checks |= {"linking": check_linking, "GPUs": check_gpus}
+    return checks

@@ -1,0 +1,54 @@
+"""The packages' requirements can be met together, with torch left in place."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from cuwheels.checks.distribution import Distribution
+from cuwheels.checks.target_env import TargetEnv, is_met
+from cuwheels.findings import Code, Finding
+from cuwheels.model.facts import comes_with_torch
+
+
+def check_requirements(dist: Distribution, env: TargetEnv) -> Iterator[Finding]:
+    for requirement, has in unmet_requirements(dist, env):
+        name, message = canonicalize_name(requirement.name), f"{dist.name} requires {requirement}"
+        fix = f"Use a {dist.name} that was built for {name} {has}."
+        if not env.is_gate(dist):
+            fix = env.rebuild(dist)
+        if has and dist.is_installed:  # only a warning, since loading it is checked by itself
+            yield Finding(
+                Code.VERSION_CONFLICT, f"{message}, but {has} is installed.", fix, "warning"
+            )
+        elif any(other.name == name for other in env.added):
+            yield Finding(Code.VERSION_CONFLICT, f"{message}, but this set has {has}.", fix)
+        elif has and comes_with_torch(name):
+            message += f", so installing it replaces {name} {has}."
+            yield Finding(Code.REPLACES_TORCH, message, fix)
+
+
+def check_together(dists: Sequence[Distribution], env: TargetEnv) -> Iterator[Finding]:
+    """Check wheels that are to be installed as one set on a stack."""
+    for name, count in Counter(dist.name for dist in dists).items():
+        if count > 1:
+            message = f"Two of the wheels are {name}, so they cannot be installed together."
+            yield Finding(Code.VERSION_CONFLICT, message, "Verify them one at a time.")
+    for dist in dists:
+        pinned = env.packages.get(dist.name) if comes_with_torch(dist.name) else None
+        if pinned and not is_met(Requirement(f"{dist.name}=={pinned}"), dist.version):
+            torch = env.packages.get("torch")
+            message = f"torch {torch} needs {dist.name} {pinned}, not {dist.version}."
+            yield Finding(Code.REPLACES_TORCH, message, f"Build {dist.name} {pinned}.")
+        yield from check_requirements(dist, env)
+    yield from env.problems
+
+
+def unmet_requirements(
+    dist: Distribution, env: TargetEnv
+) -> Iterator[tuple[Requirement, str | None]]:
+    """Yield each with the version that there is, if any."""
+    for requirement in dist.requirements_on(env.python):
+        if not is_met(requirement, has := env.versions.get(canonicalize_name(requirement.name))):
+            yield requirement, has

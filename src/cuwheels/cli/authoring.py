@@ -1,0 +1,124 @@
+"""The commands that write recipes, stacks and locks: `new`, `lock` and `outdated`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from cuwheels import machine
+from cuwheels.authoring.new import write_new_recipe
+from cuwheels.authoring.outdated import Update, find_updates
+from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
+from cuwheels.cli import options
+from cuwheels.cli.output import Display, show, show_json, show_table
+from cuwheels.context import Context
+from cuwheels.errors import BadInput
+from cuwheels.model.arch import parse_archs
+from cuwheels.model.stack import check_python_version
+from cuwheels.resolve import lock_stack
+from cuwheels.runners.runner import RunnerName
+from cuwheels.stacks import new_stack, place_stack
+
+
+def new(
+    source: Annotated[str, Parameter(help="A name on PyPI, or the URL of a git repository.")],
+    /,
+    *,
+    ref: Annotated[
+        str | None,
+        Parameter(help="A version, tag, branch or commit. By default, the newest release."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Parameter(help="The directory to write to. By default, that of your own recipes."),
+    ] = None,
+    stack: options.StackOption = DEFAULT_STACK,
+) -> None:
+    """Write a pinned recipe for a torch extension, and lock it. Nothing of the package is run.
+
+    Example: `cuwheels new mamba-ssm --out recipes`
+    """
+    with Display() as display:
+        path = write_new_recipe(source, ref, out, load_stack(stack), Context(events=display))
+    show(str(path))
+
+
+def lock(
+    *recipes: options.RecipesArgument,
+    stack: Annotated[
+        str | None,
+        Parameter(help="The stack to lock. With --torch, the name or file of the new one."),
+    ] = None,
+    python: Annotated[
+        tuple[str, ...], Parameter(help="Python versions.", consume_multiple=True)
+    ] = (),
+    torch: Annotated[
+        tuple[str, ...],
+        Parameter(help="Make a new stack for this version, or these wheel files or URLs."),
+    ] = (),
+    cuda: Annotated[str | None, Parameter(help="The new stack's toolkit, such as 13.3.")] = None,
+    torch_index: Annotated[str | None, Parameter(help="Its index for torch, if not PyPI.")] = None,
+    archs: Annotated[str | None, Parameter(help="The GPUs that it serves.")] = None,
+    gcc: Annotated[str | None, Parameter(help="Its gcc version.")] = None,
+    runner: Annotated[
+        RunnerName,
+        Parameter(
+            help="With sandbox or host, the container's image is left unlocked.",
+            env_var="CUWHEELS_RUNNER",
+        ),
+    ] = "auto",
+) -> None:
+    """Pin a stack and its recipes' requirements by hash, or make a new stack.
+
+    Only locks that are missing, or whose recipe or stack has changed, are written. To move to
+    newer packages, delete the lock first. With no recipe named, all that suit the stack are locked.
+    A recipe that is named also gets a commit or hash for each source that has none yet.
+
+    Example: `cuwheels lock --torch 2.13.0 --cuda 13.3 --python 3.12 3.13`
+    """
+    pythons = tuple(map(check_python_version, python))
+    if torch and cuda:
+        gpus = parse_archs(archs, machine.gpu_capabilities) if archs else ()
+        stack_file = place_stack(new_stack(torch, cuda, pythons, torch_index, gpus, gcc), stack)
+    elif torch or cuda or torch_index or archs or gcc:
+        raise BadInput("A new stack needs both --torch and --cuda.", "See `cuwheels matrix`.")
+    else:
+        stack_file = load_stack(stack or DEFAULT_STACK)
+    named, with_image = [load_recipe(name) for name in recipes], runner in ("auto", "container")
+    with Display() as display:
+        lock_stack(stack_file, named, pythons, with_image, Context(events=display))
+    show(str(stack_file.path))
+
+
+def outdated(
+    *recipes: options.RecipesArgument,
+    stack: options.StackOption = DEFAULT_STACK,
+    update: Annotated[
+        bool, Parameter(help="Move the named recipes' pins to their newest releases, and relock.")
+    ] = False,
+    json: options.JsonOption = False,
+) -> None:
+    """List newer releases of the recipes' packages, and of a stack's torch and CUDA.
+
+    Example: `cuwheels outdated causal-conv1d --update`
+    """
+    if update and not recipes:
+        raise BadInput("--update moves pins.", "Name the recipes to move.")
+    with Display() as display:
+        of_stack, updates = find_updates(
+            recipes, load_stack(stack), update, Context(events=display)
+        )
+    if json:
+        rows = [asdict(each) | {"outdated": each.is_newer} for each in (*of_stack, *updates)]
+        show_json({"releases": rows})
+        return
+    show_table([("", "pinned", "newest"), *map(_row, (*of_stack, *updates))], indent="")
+    if any(each.is_newer for each in of_stack):
+        torch, cuda = (each.newest if each.is_newer else each.current for each in of_stack)
+        show(f"For a stack with those: cuwheels lock --torch {torch} --cuda {cuda}")
+
+
+def _row(update: Update) -> tuple[str, str, str]:
+    newest = update.newest if update.is_newer else "up to date"
+    return update.name, update.current, str(newest) if update.newest else "unknown"

@@ -1,0 +1,163 @@
+"""The commands that publish: `index`, `publish` and `release`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Group, Parameter
+
+from cuwheels.builder import stopping_within
+from cuwheels.catalog import load_recipe, load_stack
+from cuwheels.cli import options
+from cuwheels.cli.building import DEFAULT_BUILD_FLAGS, DEFAULT_PLAN_FLAGS, BuildFlags, PlanFlags
+from cuwheels.cli.output import Display, show, show_json
+from cuwheels.context import Context
+from cuwheels.errors import BadInput
+from cuwheels.publish.entries import GivenFiles
+from cuwheels.publish.listing import IndexEntry, Listing
+from cuwheels.publish.offers import wheel_link
+from cuwheels.publish.release import (
+    Destination,
+    PublishRules,
+    open_destination,
+    publish_wheels,
+    release_wheels,
+)
+from cuwheels.wheel.dist import wheels_in
+
+ToOption = Annotated[
+    str,
+    Parameter(
+        help="A directory, s3://BUCKET/PREFIX, hf://OWNER/NAME or github://OWNER/NAME.",
+        env_var="CUWHEELS_PUBLISH_TO",
+    ),
+]
+SiteOption = Annotated[
+    str | None,
+    Parameter(help="A directory or bucket for the pages of hf:// or github://."),
+]
+DryRunOption = Annotated[bool, Parameter(help="Check everything, and write nothing.")]
+PartialOption = Annotated[
+    bool, Parameter(help="Take a wheel that serves fewer GPUs than its stack and recipe promise.")
+]
+HostOption = Annotated[bool, Parameter(help="Take a wheel that the host runner built.")]
+UntestedOption = Annotated[bool, Parameter(help="Take a wheel whose smoke test could not be run.")]
+StacksOption = Annotated[
+    tuple[str, ...], Parameter(help="The file of a stack that does not ship with cuwheels.")
+]
+
+
+@Parameter(name="*", group=Group("The pages", sort_key=3))
+@dataclass(frozen=True)
+class PageFlags:
+    url: Annotated[str | None, Parameter(help="Where users reach the pages. It is remembered.")] = (
+        None
+    )
+    yank: Annotated[
+        tuple[str, ...],
+        Parameter(help="The file name of a wheel that installers should pass over."),
+    ] = ()
+    reason: Annotated[str, Parameter(help="Why it is yanked.")] = ""
+    unyank: Annotated[tuple[str, ...], Parameter(help="Undo --yank.")] = ()
+
+    def destination(self, to: str, site: str | None = None, dry_run: bool = False) -> Destination:
+        yanks: dict[str, str | None] = {Path(name).name: self.reason for name in self.yank}
+        yanks |= {Path(name).name: None for name in self.unyank}
+        return replace(open_destination(to, site, self.url), yanks=yanks, dry_run=dry_run)
+
+
+DEFAULT_PAGE_FLAGS = PageFlags()
+
+
+def index(
+    directory: Annotated[Path, Parameter(help="The wheels, such as dist.")],
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="The site to write, or to add to.")],
+    pages: PageFlags = DEFAULT_PAGE_FLAGS,
+    recipe: options.RecipesOption = (),
+    stack: StacksOption = (),
+    json: options.JsonOption = False,
+) -> None:
+    """Write a static index for pip and uv, and a page for people. Nothing is verified.
+
+    Example: `cuwheels index dist --out site --url https://example.org/wheels`
+    """
+    wheels, given = wheels_in(directory), _given_files(recipe, stack)
+    to = pages.destination(str(out.absolute()))
+    with Display() as display:
+        listing, new = publish_wheels(wheels, directory, to, given, None, Context(events=display))
+    _show_published(listing, new, False, json)
+
+
+def publish(
+    directory: Annotated[Path, Parameter(help="The wheels, such as dist.")],
+    /,
+    *,
+    to: ToOption,
+    site: SiteOption = None,
+    pages: PageFlags = DEFAULT_PAGE_FLAGS,
+    dry_run: DryRunOption = False,
+    allow_partial: PartialOption = False,
+    allow_host: HostOption = False,
+    allow_untested: UntestedOption = False,
+    recipe: options.RecipesOption = (),
+    stack: StacksOption = (),
+    runner: options.RunnerOption = "auto",
+    json: options.JsonOption = False,
+) -> None:
+    """Verify the wheels that are not yet published, upload them, and update the index.
+
+    Example: `cuwheels publish dist --to hf://me/wheels --site site --url https://me.example.org`
+    """
+    wheels, given = wheels_in(directory), _given_files(recipe, stack)
+    where = pages.destination(to, site, dry_run)
+    rules = PublishRules(runner, allow_partial, allow_host, allow_untested)
+    with Display() as display:
+        result = publish_wheels(wheels, directory, where, given, rules, Context(events=display))
+    _show_published(*result, dry_run, json)
+
+
+def release(
+    *recipes: options.RecipesArgument,
+    to: ToOption,
+    what: PlanFlags = DEFAULT_PLAN_FLAGS,
+    how: BuildFlags = DEFAULT_BUILD_FLAGS,
+    site: SiteOption = None,
+    pages: PageFlags = DEFAULT_PAGE_FLAGS,
+    dry_run: DryRunOption = False,
+    allow_partial: PartialOption = False,
+    allow_host: HostOption = False,
+    allow_untested: UntestedOption = False,
+    json: options.JsonOption = False,
+) -> None:
+    """Build what is not yet published, verify it together, and publish it.
+
+    With no recipe named, it takes all that suit the stack. TORCH_CUDA_ARCH_LIST is ignored.
+
+    Example: `cuwheels release xformers causal-conv1d --python 3.12,3.13 --to site`
+    """
+    if what.env or what.source:
+        raise BadInput("A release is built from pins alone.", "Leave out --env and --source.")
+    request = what.request(recipes, reads_variable=False)
+    rules = PublishRules(how.runner, allow_partial, allow_host, allow_untested)
+    with stopping_within(how.time_limit), Display() as display:
+        where = pages.destination(to, site, dry_run)
+        result = release_wheels(
+            request, how.build_options(request), where, rules, how.context(display)
+        )
+    _show_published(*result, dry_run, json)
+
+
+def _given_files(recipes: tuple[str, ...], stacks: tuple[str, ...]) -> GivenFiles:
+    return GivenFiles(list(map(load_recipe, recipes)), list(map(load_stack, stacks)))
+
+
+def _show_published(listing: Listing, new: list[IndexEntry], dry_run: bool, json: bool) -> None:
+    links = [wheel_link(entry, listing) for entry in new]
+    if json:
+        summary = {"url": listing.url, "wheels": len(listing.wheels), "new": links}
+        show_json({"ok": True, "dry_run": dry_run, **summary})
+        return
+    added = f"{len(new)} would be added" if dry_run else f"{len(new)} of them new"
+    show("\n".join([*links, f"Wheels in the index: {len(listing.wheels)}, {added}."]))

@@ -1,0 +1,206 @@
+"""Sending steps to Dask distributed. A step that the cluster cannot finish is handed back."""
+
+import logging
+import os
+import re
+import secrets
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cuwheels.compiler.step_cache import pack_entry, step_key, unpack_entry
+from cuwheels.compiler.wrapper.cuda_step import (
+    TUNING_VARIABLES,
+    CudaStep,
+    has_cut_its_cubin_short,
+    parse_cuda_step,
+)
+from cuwheels.compiler.wrapper.protocol import Files
+from cuwheels.context import Context
+from cuwheels.errors import needs_extra
+from cuwheels.fetch.settings import share_settings
+from cuwheels.model.lock import Lock, LockedToolkit
+from cuwheels.runners.runner import HostRunner, Job, Mount, Runner
+from cuwheels.runners.sandbox import SandboxRunner
+from cuwheels.toolchain import install_bubblewrap, install_cuda, real_tool, tool_digests
+
+RESOURCE = "memory"
+TIMEOUT_SECONDS = 10
+POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Task:
+    toolchain: Lock
+    tool: str
+    key: str
+    identity: dict[str, Any]
+    names: dict[str, str]
+    """The file name of each role."""
+    inputs: bytes
+    """Packed like a cache entry."""
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    entry: bytes | None
+    killed: bool
+    seconds: float
+    cpu_seconds: float
+    peak_memory: int
+
+
+def run_task(task: Task) -> TaskResult:
+    """Run one step on a worker, which has the lock and nothing else of the build."""
+    share_settings()
+    ctx = Context()
+    with ctx.cache.in_use(), tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as scratch:
+        cuda, directory = install_cuda(LockedToolkit.of(task.toolchain), ctx), Path(scratch)
+        args, step = _lay_out(task, directory, tool_digests(cuda)[task.tool])
+        env = {k: v for k, v in task.identity["environment"].items() if TUNING_VARIABLES.match(k)}
+        env |= {"NVVMIR_LIBRARY_DIR": str(cuda / "nvvm/libdevice"), "LC_ALL": "C.UTF-8"}
+        mounts = [Mount(cuda, cuda), Mount(directory, directory, writable=True)]
+        job = Job([real_tool(cuda, task.tool), *args], directory, env, mounts)
+        answer, code, printed = _run(_runner(install_bubblewrap(task.toolchain, ctx)), job)
+        if code or has_cut_its_cubin_short(task.tool, args):
+            return answer
+        return replace(answer, entry=pack_entry(task.key, step.collect() | printed))
+
+
+def _lay_out(task: Task, directory: Path, digest: str) -> tuple[list[str], CudaStep]:
+    """Write the task's files, and check its key again, since it came from inside a build."""
+    if not all(re.fullmatch(r"\w[^/]*", name) for name in task.names.values()):
+        raise ValueError("a file of the step has no plain name")
+    for role, content in (unpack_entry(task.key, task.inputs) or {}).items():
+        (directory / task.names[role]).write_bytes(content)
+    paths = {f"<{role}>": str(directory / name) for role, name in task.names.items()}
+    args = [paths.get(word, word) for word in task.identity["arguments"]]
+    step = parse_cuda_step(task.tool, args)
+    same_settings = {"environment": task.identity["environment"]}
+    if step is None or step_key(digest, step.identity() | same_settings) != task.key:
+        raise ValueError("this worker's tool or its reading of the step differs from the build's")
+    return args, step
+
+
+def _run(runner: Runner, job: Job) -> tuple[TaskResult, int, Files]:
+    started = time.monotonic()
+    with (
+        tempfile.TemporaryFile() as stdout,
+        tempfile.TemporaryFile() as stderr,
+        runner.command(job) as command,
+    ):
+        tool = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)
+        _, status, usage = os.wait4(tool.pid, 0)
+        code = tool.returncode = os.waitstatus_to_exitcode(status)
+        stdout.seek(0)
+        stderr.seek(0)
+        printed = {"stdout": stdout.read(), "stderr": stderr.read()}
+    killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL)
+    seconds, cpu_seconds = time.monotonic() - started, usage.ru_utime + usage.ru_stime
+    return TaskResult(None, killed, seconds, cpu_seconds, usage.ru_maxrss * 1024), code, printed
+
+
+@cache
+def _runner(bwrap: Path) -> Runner:
+    sandbox = SandboxRunner(bwrap)
+    return HostRunner() if sandbox.why_unusable() else sandbox
+
+
+class Cluster:
+    def __init__(self, client: Any, toolchain: Lock, note: Callable[[str], None]) -> None:
+        self.toolchain = toolchain
+        self.threads = 0
+        self._client, self._note = client, note
+        self._noted: set[str] = set()
+        self._largest, self._heard = 0, 0.0
+
+    @property
+    def largest(self) -> int:
+        """The memory of the largest worker: 0 with no worker, or no word from the scheduler."""
+        return self._largest if time.monotonic() - self._heard < TIMEOUT_SECONDS else 0
+
+    def look(self) -> None:
+        with suppress(Exception):  # a silent scheduler shows in `largest`
+            workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+            usable = [worker for worker in workers if worker["resources"].get(RESOURCE)]
+            self.threads = sum(worker["nthreads"] for worker in usable)
+            self._largest = int(max((w["resources"][RESOURCE] for w in usable), default=0))
+            self._heard = time.monotonic()
+
+    def run(self, task: Task, memory: int) -> TaskResult | None:
+        """Run a step there. If it is killed, retry with twice the memory, up to a worker's."""
+        while largest := self.largest:
+            memory = min(memory, largest)
+            try:
+                answer = self._wait_for(task, memory)
+            except Exception as error:  # whatever went wrong there, the step can run here
+                self.complain(f"a step failed there and runs here: {error!r:.200}")
+                return None
+            if answer and not (answer.killed and memory < largest):
+                return answer
+            memory *= 2 if answer else 1
+        self.complain("it has no worker now, so steps run here")
+        return None
+
+    def complain(self, problem: str) -> None:
+        if (kind := problem.partition(":")[0]) not in self._noted:
+            self._noted.add(kind)
+            self._note(f"warning: the cluster: {problem}.")
+
+    def _wait_for(self, task: Task, memory: int) -> TaskResult | None:
+        """Return the result, or None once no worker is large enough. Dask moves lost steps."""
+        name = f"{task.tool}-{secrets.token_hex(8)}"
+        future = self._client.submit(run_task, task, key=name, resources={RESOURCE: memory})
+        try:
+            while not future.done():
+                if self.largest < memory:
+                    return None
+                time.sleep(0.05)
+            # A result that was lost with its worker is made again, so this may take a while.
+            while self.largest >= memory:
+                with suppress(TimeoutError):
+                    answer: TaskResult = future.result(timeout=TIMEOUT_SECONDS)
+                    return answer
+            return None
+        finally:
+            future.release()
+
+
+@contextmanager
+def connect_cluster(
+    address: str, toolchain: Lock, note: Callable[[str], None]
+) -> Iterator[Cluster | None]:
+    with needs_extra("cluster", "--cluster"):
+        from distributed import Client
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        client = Client(address, timeout=TIMEOUT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        note(f"warning: the cluster cannot be reached, so steps run here: {error}")
+        client = None
+    if client is None:
+        yield None
+        return
+    cluster, done = Cluster(client, toolchain, note), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(POLL_SECONDS):
+            cluster.look()
+
+    cluster.look()
+    note(f'Cluster: {cluster.threads} threads on workers that have --resources "{RESOURCE}=BYTES".')
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield cluster
+    finally:
+        done.set()
+        with suppress(Exception):
+            client.close(timeout=TIMEOUT_SECONDS)

@@ -1,0 +1,188 @@
+"""Answering the wrappers from outside the sandbox: the cache, a cluster, then the scheduler."""
+
+import json
+import socketserver
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cuwheels.compiler.cluster import Cluster, Task
+from cuwheels.compiler.scheduler import Claim, Peaks, Scheduler
+from cuwheels.compiler.step_cache import StepCache, pack_entry, step_key, unpack_entry
+from cuwheels.compiler.wrapper.protocol import Connection, Files
+from cuwheels.errors import BuildFailed
+from cuwheels.model.report import StepRun
+from cuwheels.units import GIB
+
+DEVICE_TOOLS = ("cicc", "ptxas")
+JOURNAL_FORMAT = 1
+Label = tuple[str, str, str]  # the tool, the source file and the target
+
+
+@dataclass
+class StepStats:
+    """What a build's steps cost. Server threads only append, which needs no lock."""
+
+    runs: list[StepRun] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    compiled: list[str] = field(default_factory=list)
+    """In a shard, the files of other shards and of this one."""
+    processors: dict[str, str] = field(default_factory=dict)
+    """Each -march above the baseline, with a file that was compiled with it."""
+    began: float = field(default_factory=time.monotonic)
+    journal: Path | None = None
+    """Gets a line for each run as it ends, since a build that is stopped leaves no report."""
+
+    def add(self, run: StepRun) -> None:
+        self.runs.append(run)
+        if self.journal:
+            with suppress(OSError), self.journal.open("a") as file:
+                file.write(json.dumps({"format": JOURNAL_FORMAT, **asdict(run)}) + "\n")
+
+    @property
+    def steps_run(self) -> int:
+        return sum(run.tool in DEVICE_TOOLS and not run.cached for run in self.runs)
+
+    @property
+    def steps_cached(self) -> int:
+        return sum(run.tool in DEVICE_TOOLS and run.cached for run in self.runs)
+
+    def seconds_left(self, total: int, cores: int, expected_seconds: float | None) -> float | None:
+        """Estimate the time left, assuming that no further step is cached."""
+        measured, count = sum(run.seconds for run in self.runs), self.steps_run
+        if expected_seconds:
+            weight = min(total, 8)
+            measured, count = measured + weight * expected_seconds / total, count + weight
+        remaining = max(0, total - self.steps_run - self.steps_cached)
+        return remaining * measured / count / cores if count else None
+
+
+@dataclass
+class StepServer:
+    scheduler: Scheduler
+    peaks: Peaks
+    caches: dict[str, StepCache]
+    """By kind; empty if nothing is to be cached."""
+    tool_digests: dict[str, str]
+    cluster: Cluster | None = None
+    stats: StepStats = field(default_factory=StepStats)
+    failure: OSError | None = None
+    """An error of the cache's disk. The wrapper only sees us hang up, and so fails the build."""
+
+    @contextmanager
+    def listening(self, path: Path) -> Iterator[None]:
+        owner = self
+
+        class Handler(socketserver.BaseRequestHandler):
+            def handle(self) -> None:
+                try:
+                    owner._answer(Connection(self.request))
+                except ConnectionError:
+                    pass  # the build was stopped
+                except OSError as error:
+                    owner.failure = error
+
+        class Server(socketserver.ThreadingUnixStreamServer):
+            daemon_threads = True
+            request_queue_size = 1024
+
+        with Server(str(path), Handler) as server:
+            threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+            try:
+                yield
+            except BuildFailed:
+                if self.failure:
+                    raise self.failure from None
+                raise
+            finally:
+                server.shutdown()
+                self.peaks.save()
+
+    def _answer(self, wrapper: Connection) -> None:
+        request = wrapper.receive()
+        if request["kind"] == "request":
+            self._serve(wrapper, request)
+            return
+        if request["kind"] == "processor":
+            self.stats.processors.setdefault(request["option"], request["source"])
+        else:
+            files = self.stats.compiled if request["kind"] == "compiled" else self.stats.left_out
+            files.append(request["source"])
+        wrapper.send("noted")
+
+    def _serve(self, wrapper: Connection, request: dict[str, Any]) -> None:
+        label, identity = (
+            (request["tool"], request["source"], request["target"]),
+            request["identity"],
+        )
+        key = identity and step_key(self.tool_digests[request["tool"]], identity)
+        is_device = request["tool"] in DEVICE_TOOLS
+        cache = self.caches.get("steps" if is_device else "objects")
+        if key and cache and (files := cache.get(key)):
+            self.stats.add(StepRun(*label, cached=True))
+            wrapper.send("cached", files)
+            return
+        if key and is_device and (files := self._run_on_cluster(wrapper, label, key, identity)):
+            if cache:
+                cache.put(key, files)
+            wrapper.send("cached", files)
+            return
+        result = self._run(wrapper, label)
+        if key and cache and result["files"]:
+            cache.put(key, result["files"])
+        text = ""
+        if result["killed"]:
+            text = (
+                f"cuwheels: error: out of memory: {label[0]} on {label[1]} was killed at "
+                f"{result['peak_memory'] / GIB:.1f} GiB with nothing else running\n"
+            )
+        wrapper.send("done", text=text)
+
+    def _run_on_cluster(
+        self, wrapper: Connection, label: Label, key: str, identity: dict[str, Any]
+    ) -> Files | None:
+        """Try a step on the cluster. One that fails runs here, where its error shows the source."""
+        if not self.cluster or identity["folder"]:  # line information needs the working directory
+            return None
+        wrapper.send("inputs")
+        sent, asked = wrapper.receive(), self._clock()
+        inputs = pack_entry(key, sent.pop("files"))
+        task = Task(self.cluster.toolchain, label[0], key, identity, sent["names"], inputs)
+        answer = self.cluster.run(task, self.peaks.expected(*label))
+        files = unpack_entry(key, answer.entry) if answer and answer.entry else None
+        if answer and files:
+            self.peaks.learn(*label, answer.peak_memory)
+            started = max(asked, self._clock() - answer.seconds)
+            cost = answer.seconds, answer.cpu_seconds, answer.peak_memory
+            self.stats.add(StepRun(*label, False, *cost, 0, started, started - asked, True))
+        return files
+
+    def _run(self, wrapper: Connection, label: Label) -> dict[str, Any]:
+        """Run a tool. If it is killed for memory, retry with half as many running in parallel."""
+        claim, retries, asked = Claim(self.peaks.expected(*label)), 0, self._clock()
+        while True:
+            self.scheduler.acquire(claim)
+            started = self._clock()
+            try:
+                wrapper.send("run")
+                while (result := wrapper.receive())["kind"] == "memory":
+                    allowed = self.scheduler.may_continue(claim, result["used"])
+                    wrapper.send("continue" if allowed else "yield")
+            finally:
+                self.scheduler.release(claim)
+            self.peaks.learn(*label, result["peak_memory"])
+            if not result["killed"] or claim.neighbours == 0:
+                break
+            claim = Claim(max(claim.expected, 2 * result["peak_memory"]), claim.neighbours // 2)
+            retries += 1
+        if result["succeeded"]:
+            cost = self._clock() - started, result["cpu_seconds"], result["peak_memory"]
+            self.stats.add(StepRun(*label, False, *cost, retries, started, started - asked))
+        return result
+
+    def _clock(self) -> float:
+        return time.monotonic() - self.stats.began

@@ -1,0 +1,156 @@
+"""The changes made to nvcc's and gcc's command lines, and nothing else."""
+
+import hashlib
+import os
+import re
+import zlib
+from itertools import pairwise
+from pathlib import Path
+
+from .protocol import WrapperConfig
+from .response_files import edit_nvcc, expand_gcc, expand_nvcc
+
+SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
+LINE_INFO_FLAGS = ("-lineinfo", "--generate-line-info")
+_LINKS_TORCH = re.compile(r"(-l|-l:lib|(.*/)?lib)(c10|torch)\w*(\.so)?")
+COMPILER_TEST = re.compile(r"/(CMakeTmp|CMakeScratch|CompilerIdCUDA)/|/cuwheels-probe\.o$")
+# nvcc's threads only ask for steps; the scheduler decides how many of them run.
+NVCC_THREADS = "--threads=16"
+THREAD_OPTIONS = r"-t\d*|--threads"
+# In these modes nvcc names its scratch files after the object, as --objdir-as-tempdir asks.
+OBJECT_MODES = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"}
+KEEP_OPTIONS = {"keep", "keep-dir", "save-temps"}
+_SINGLE_USE = {"frandom-seed", "compress-mode", "objdir-as-tempdir"}
+
+
+def sources_of(args: list[str]) -> list[str]:
+    return [
+        word
+        for option, word in zip(["", *args], args, strict=False)
+        if word.endswith(SOURCE_SUFFIXES) and not word.startswith("-") and option != "-include"
+    ]
+
+
+def source_of(args: list[str]) -> str | None:
+    """The file that a command compiles, if there is exactly one."""
+    sources = sources_of(args)
+    return sources[0] if len(sources) == 1 else None
+
+
+def value_of(args: list[str], *options: str) -> str | None:
+    for word, following in zip(args, [*args[1:], None], strict=True):
+        option, equals, value = word.partition("=")
+        if option in options:
+            return value if equals else following
+    return None
+
+
+def nvcc_arguments(args: list[str], config: WrapperConfig, scratch: Path) -> list[str]:
+    """Return what the real nvcc gets. `scratch` is an empty directory from `scratch_name`."""
+    expanded = expand_nvcc(args)
+    if all(word.startswith("-") for word in expanded):
+        return args  # a question such as --version
+    kept = edit_nvcc(args, lambda words: _edited(words, config), scratch)
+    added = [*config.nvcc_flags]
+    if config.seeded:
+        added.append(f"--frandom-seed={_seed(expanded)}")
+    given = {_option_name(word) for word in expanded}
+    added = [flag for flag in added if _option_name(flag) not in given & _SINGLE_USE]
+    # Otherwise the scratch files' names hold the process id, and the binary holds those names.
+    # Kept files are named after their source alone, so two sources of one name would collide.
+    stems = [Path(source).stem for source in sources_of(expanded)]
+    if (
+        not OBJECT_MODES & set(expanded)
+        and not KEEP_OPTIONS & given
+        and len({*stems}) == len(stems)
+    ):
+        added += ["--keep", f"--keep-dir={scratch}"]
+    targets = _with_shared_ptx(config.gencode or [], config)
+    return [*_with_fixed_includes(kept, config), *targets, *added, NVCC_THREADS]
+
+
+def scratch_name(args: list[str]) -> str:
+    """A name that is the same for every run of this call, and differs for any other call."""
+    words = [bytes(Path.cwd()), *map(os.fsencode, _without(args, THREAD_OPTIONS))]
+    return f"nvcc-{hashlib.sha256(repr(words).encode()).hexdigest()[:16]}"
+
+
+def host_arguments(args: list[str], config: WrapperConfig) -> list[str]:
+    """Return what the real gcc gets. A library that does not link torch gets its own libstdc++.
+
+    gcc's own is newer than manylinux allows. torch's libraries export the missing symbols,
+    and code that passes C++ objects to torch has to share its runtime.
+    """
+    expanded = expand_gcc(args)
+    linked = [part for word in expanded for part in expand_gcc(word.split(","))]  # also under -Wl,
+    linked += [f"-l{name}" for option, name in pairwise(expanded) if option == "-l"]
+    links_torch = any(map(_LINKS_TORCH.fullmatch, linked))
+    if "-shared" in expanded and config.private_libstdcxx and not links_torch:
+        return [*args, "-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
+    return args
+
+
+def native_option(args: list[str]) -> str | None:
+    """The option that asks for this machine's own processor, unless a later one overrides it."""
+    chosen = dict(word.split("=", 1) for word in args if re.match("-m(arch|tune|cpu)=", word))
+    return next((f"{name}={cpu}" for name, cpu in chosen.items() if cpu.startswith("native")), None)
+
+
+def newer_processor(args: list[str], config: WrapperConfig) -> str | None:
+    """The -march that counts, if not every processor of the platform meets it."""
+    option = next((word for word in reversed(args) if word.startswith("-march=")), None)
+    return None if option in [f"-march={name}" for name in config.baseline_marches] else option
+
+
+def package_source(args: list[str]) -> str | None:
+    """The file, if this call makes an object of the package and is not a test of the compiler."""
+    source, output = source_of(args), value_of(args, "-o", "--output-file")
+    if source is None or output is None or not {"-c", "-dc", "--compile"} & set(args):
+        return None
+    return (
+        None if COMPILER_TEST.search(str(Path(output).absolute())) else str(Path(source).absolute())
+    )
+
+
+def _edited(words: list[str], config: WrapperConfig) -> list[str]:
+    kept = _without(words, THREAD_OPTIONS)
+    kept = [word for word in kept if config.line_info or word not in LINE_INFO_FLAGS]
+    if config.gencode:
+        kept = _without(kept, "-gencode|--generate-code")
+    return _with_shared_ptx(kept, config)
+
+
+def _with_shared_ptx(words: list[str], config: WrapperConfig) -> list[str]:
+    for real, virtual in config.ptx_from.items():
+        own = re.compile(rf"\barch=compute_{real}(?=,code=sm_{real}$)")
+        words = [own.sub(f"arch=compute_{virtual}", word) for word in words]
+    return words
+
+
+def _seed(args: list[str]) -> int:
+    """A seed for nvcc. The object's directory names the Python, so only its base name counts."""
+    sources = [bytes(Path(source).absolute()) for source in sources_of(args)]
+    output = Path(value_of(args, "-o", "--output-file") or "").name
+    return zlib.crc32(b"\0".join([*sources, bytes(Path(output))]))
+
+
+def _without(args: list[str], option: str) -> list[str]:
+    """Drop an option with its value, whether that is joined to it or follows it."""
+    return [
+        word
+        for before, word in zip(["", *args], args, strict=False)
+        if not re.fullmatch(rf"({option})(=.*)?", word.strip('"'))
+        and not (re.fullmatch(option, before) and not before[-1].isdigit())
+    ]
+
+
+def _option_name(word: str) -> str:
+    return word.lstrip("-").partition("=")[0]
+
+
+def _with_fixed_includes(args: list[str], config: WrapperConfig) -> list[str]:
+    """Keep the Python's version out of header paths, which end up in the preprocessed source."""
+    for varying, fixed in config.fixed_dirs.items():
+        pattern = re.compile(rf"^(-I|-isystem=?)?{re.escape(varying)}(?=/|$)")
+        args = [pattern.sub(r"\g<1>" + fixed.replace("\\", r"\\"), word) for word in args]
+    return args

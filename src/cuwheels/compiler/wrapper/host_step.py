@@ -1,0 +1,189 @@
+"""Reading a gcc command line as a step whose result is an object file.
+
+The real preprocessor runs on every call, so the key never has to guess which header a name finds.
+Its output shows every lookup, found or not, and names every file that was read.
+"""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from .protocol import Files
+
+# Options that make gcc read only sources and write only the object. A call with any other, such
+# as -fprofile-use, -specs or -B, runs uncached.
+_FEATURES = (
+    "PIC|pic|PIE|pie|wrapv|exceptions|rtti|permissive|openmp|openmp-simd|common|builtin|plt"
+    "|strict-aliasing|strict-overflow|(un)?signed-char|sized-deallocation|aligned-new|coroutines"
+    "|concepts|char8_t|visibility-inlines-hidden|(function|data)-sections|omit-frame-pointer"
+    "|stack-protector(-strong|-all)?|stack-clash-protection|(asynchronous-)?unwind-tables"
+    "|fast-math|math-errno|trapping-math|finite-math-only|unroll-loops|inline-functions"
+    "|tree-vectorize|semantic-interposition|diagnostics-color|cf-protection"
+)
+_SETTINGS = (
+    "visibility|abi-version|random-seed|(file|debug|macro)-prefix-map|fp-contract|tls-model"
+    "|template-depth|template-backtrace-limit|constexpr-[a-z-]+|max-errors|message-length"
+    "|diagnostics-color|cf-protection|aligned-new"
+)
+_PURE = re.compile(
+    r"-c|-w|-pipe|-pthread|-pedantic(-errors)?|-ansi|-nostdinc(\+\+)?|-std=.+|-O\w*"
+    r"|-g(gdb)?[0-3]?|-gdwarf(-\d)?|-m[\w=.,+-]+|-[IDULl].+|-i(system|quote|dirafter).+"
+    r"|-W[\w+=-]+|-Wl,.*|-Wp,-[DU][^,]+|-Wa,--noexecstack|--param=.+"
+    rf"|-fno-[\w=,+-]+|-f({_FEATURES})|-f({_SETTINGS})=.+",
+    re.S,
+)
+_PURE_WITH_VALUE = re.compile(r"-[IDULl]|-i(system|quote|dirafter|nclude|macros)|--param")
+_LANGUAGES = ("c", "c++")
+_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx")
+# The step sees no other variable, so no other can change its result.
+_KEYED_VARIABLES = re.compile(r"LANG|LC_\w+|TZ|SOURCE_DATE_EPOCH|GCC_\w+")
+_SHOWN_BY_PREPROCESSING = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "PWD", "TMPDIR")
+# With one of these, gcc runs other programs or writes other files.
+_UNCACHED_VARIABLES = {
+    *("COMPILER_PATH", "GCC_EXEC_PREFIX", "GCC_COMPARE_DEBUG"),
+    *("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES"),
+}
+_ENTERED_FILE = re.compile(rb'\n# \d+ "([^<].*)" 1\b')
+_NVCC_SCRATCH = r"[^\"/]*\.(?:cudafe1\.cpp|cudafe1\.stub\.c|fatbin\.c)"
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """A call that compiles one C or C++ file into one object."""
+
+    tool: str
+    options: list[str]
+    dependency_options: list[str]
+    source: str
+    output: str
+
+    @property
+    def environment(self) -> dict[str, str]:
+        shown = {name: os.environ[name] for name in _SHOWN_BY_PREPROCESSING if name in os.environ}
+        return shown | _keyed_variables()
+
+    @property
+    def has_debug_information(self) -> bool:
+        return any(re.match(r"-g(?!0)", option) for option in self.options)
+
+    @property
+    def command(self) -> list[str]:
+        return [self.tool, *self.options, *self.dependency_options, self.source, "-o", self.output]
+
+    @property
+    def preprocess_command(self) -> list[str]:
+        """The preprocessor's call. It also writes the dependency file, which is never cached."""
+        listing = list(self.dependency_options)
+        if {"-MD", "-MMD"} & set(listing):
+            if not any(word.startswith("-MF") for word in listing):
+                listing += ["-MF", str(Path(self.output).with_suffix(".d"))]
+            if not any(word.startswith(("-MT", "-MQ")) for word in listing):
+                listing += ["-MQ", self.output]
+        return [self.tool, *self.options, *listing, "-E", "-fpch-preprocess", self.source]
+
+
+@dataclass(frozen=True)
+class HostStep:
+    call: HostCall
+    preprocessed_digest: str
+    files: list[str]
+    """The source and its headers. The preprocessor's output lacks their columns."""
+    assembler_list: Path
+    """Where the assembler names the files that it read."""
+
+    @property
+    def command(self) -> list[str]:
+        return [*self.call.command, "-Xassembler", f"--MD={self.assembler_list}"]
+
+    def identity(self) -> dict[str, object]:
+        call = self.call
+        source = Path(call.source).name if _hides_dir(call) else call.source
+        return {
+            "arguments": [Path(call.tool).name, *call.options, source],
+            "preprocessed": self.preprocessed_digest,
+            "inputs": [_digest(Path(name).read_bytes(), call) for name in self.files],
+            "environment": _keyed_variables(),
+            "folder": [str(Path.cwd()), os.environ.get("PWD"), call.output]
+            if call.has_debug_information
+            else None,
+        }
+
+    def collect(self) -> Files | None:
+        """Read the object, unless the assembler read a file of its own, as with `.incbin`."""
+        listed = self.assembler_list.read_bytes().partition(b": ")[2].replace(b"\\\n", b" ")
+        read = {Path(os.fsdecode(name)) for name in listed.split()}
+        # It lists the source by its base name, and the compiler's output in the scratch directory.
+        others = read - {Path(Path(self.call.source).name)}
+        is_piped = "-pipe" in self.call.options
+        if len(others) != (0 if is_piped else 1):
+            return None
+        return {"-o": Path(self.call.output).read_bytes()}
+
+    def restore(self, files: Files) -> None:
+        output = Path(self.call.output)
+        output.unlink(missing_ok=True)  # as the assembler does, so that a hard link is not changed
+        output.write_bytes(files["-o"])
+
+
+def parse_host_call(tool: str, args: list[str]) -> HostCall | None:
+    """Return None unless every argument is known to read and write nothing but what is keyed."""
+    options: list[str] = []
+    dependency_options: list[str] = []
+    sources: list[str] = []
+    outputs: list[str] = []
+    words = iter(args)
+    for word in words:
+        if word == "-o":
+            outputs.append(next(words, ""))
+        elif word in ("-MF", "-MT", "-MQ"):
+            dependency_options += [word, next(words, "")]
+        elif re.fullmatch(r"-MM?D|-MP|-M[FTQ].+", word):
+            dependency_options.append(word)
+        elif word == "-x" and not sources and (language := next(words, "")) in _LANGUAGES:
+            options += [word, language]
+        elif _PURE_WITH_VALUE.fullmatch(word):
+            options += [word, next(words, "")]
+        elif _PURE.fullmatch(word):
+            options.append(word)
+        elif not word.startswith(("-", "@")):
+            sources.append(word)
+        else:
+            return None
+    if "-c" not in options or len(sources) != 1 or _UNCACHED_VARIABLES & os.environ.keys():
+        return None
+    source = Path(sources[0])
+    output = outputs[0] if outputs else source.with_suffix(".o").name
+    is_c = "-x" in options or source.suffix in _SOURCE_SUFFIXES
+    is_file = Path(output).parent.is_dir() and (Path(output).is_file() or not Path(output).exists())
+    if len(outputs) > 1 or not (is_c and source.is_file() and is_file):
+        return None
+    return HostCall(tool, options, dependency_options, sources[0], output)
+
+
+def host_step(call: HostCall, preprocessed: bytes, assembler_list: Path) -> HostStep | None:
+    """Make the step, unless gcc would read a precompiled header or a file with no name."""
+    entered = map(os.fsdecode, _ENTERED_FILE.findall(preprocessed))
+    files = list(dict.fromkeys([call.source, *entered]))
+    if b"#pragma GCC pch_preprocess" in preprocessed or not all(Path(f).is_file() for f in files):
+        return None
+    return HostStep(call, _digest(preprocessed, call), files, assembler_list)
+
+
+def _keyed_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _KEYED_VARIABLES.fullmatch(name)}
+
+
+def _hides_dir(call: HostCall) -> bool:
+    """Whether the source is one of nvcc's, whose directory names the Python but is not stored."""
+    is_generated = re.fullmatch(_NVCC_SCRATCH, Path(call.source).name)
+    return bool(is_generated) and not call.has_debug_information
+
+
+def _digest(text: bytes, call: HostCall) -> str:
+    directory = call.source.removesuffix(Path(call.source).name)
+    if _hides_dir(call) and os.fsencode(directory) in text:
+        marker = rf'(\n#(?:line)? \d+ "){re.escape(directory)}(?={_NVCC_SCRATCH}")'
+        text = re.sub(os.fsencode(marker), rb"\1", b"\n" + text)[1:]
+    return hashlib.sha256(text).hexdigest()

@@ -1,0 +1,181 @@
+"""What a wrapper does in place of its tool."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from . import flags
+from .cuda_step import CUT_SHORT, CudaStep, has_cut_its_cubin_short, parse_cuda_step
+from .host_step import HostCall, HostStep, host_step, parse_host_call
+from .protocol import Connection, Files, WrapperConfig
+from .response_files import expand_gcc, expand_nvcc
+from .watch import ToolResult, run_watched
+
+# Tells the tools that nvcc starts which file they are working on.
+SOURCE_VARIABLE = "CUWHEELS_SOURCE"
+
+
+def main(config_file: str) -> None:
+    config = WrapperConfig(**json.loads(Path(config_file).read_text()))
+    tool, *args = sys.argv[1:]
+    name = Path(tool).name.removesuffix(".real").rpartition("-")[2]
+    try:
+        if name == "nvcc":
+            code = _nvcc(tool, args, config)
+        elif name in ("gcc", "g++"):
+            code = _host_compiler(tool, args, config)
+        else:
+            code = _cuda_tool(name, tool, args, config)
+    except (ConnectionError, FileNotFoundError) as error:
+        sys.exit(f"cuwheels: {name} was stopped: {error}")
+    if code < 0:
+        # Die as the tool did, so that nvcc reports the crash in its usual words.
+        if -code != signal.SIGKILL:
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    sys.exit(code)
+
+
+def _nvcc(tool: str, args: list[str], config: WrapperConfig) -> int:
+    """Run the real nvcc. It only waits for other tools, so it needs no core."""
+    before = shlex.split(os.environ.pop("NVCC_PREPEND_FLAGS", ""))
+    after = shlex.split(os.environ.pop("NVCC_APPEND_FLAGS", ""))
+    args = [*before, *args, *after]
+    expanded = expand_nvcc(args)
+    os.environ[SOURCE_VARIABLE] = flags.source_of(expanded) or ""
+    source = None if config.share is None else flags.package_source(expanded)
+    if source and source not in (config.share or ()):
+        _tell(config, "left out", source=source)
+        output = str(flags.value_of(expanded, "-o", "--output-file"))
+        return subprocess.call(["gcc", "-x", "c", "-c", os.devnull, "-o", output])
+    scratch = Path(tempfile.gettempdir(), flags.scratch_name(args))
+    scratch.mkdir(exist_ok=True)
+    try:
+        code = subprocess.call(
+            [tool, *flags.nvcc_arguments(args, config, scratch)], close_fds=False
+        )
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    if source and code == 0:
+        _tell(config, "compiled", source=source)
+    return code
+
+
+def _cuda_tool(name: str, tool: str, args: list[str], config: WrapperConfig) -> int:
+    libdevice = os.environ.get("NVVMIR_LIBRARY_DIR", config.libdevice_dir)
+    is_known = Path(libdevice).resolve() == Path(config.libdevice_dir).resolve()
+    step = parse_cuda_step(name, args) if is_known else None
+    env = step.environment if step else None
+    return _replay(_scheduled(name, [tool, *args], config, step, env))
+
+
+def _host_compiler(tool: str, args: list[str], config: WrapperConfig) -> int:
+    expanded = expand_gcc(args)
+    if native := flags.native_option(expanded):
+        sys.exit(
+            f"cuwheels: error: {native} builds for this machine's own processor, so the wheel "
+            "would differ between machines and crash on some. Patch the package to leave it out."
+        )
+    command = [tool, *flags.host_arguments(args, config), *config.host_flags]
+    if SOURCE_VARIABLE not in os.environ:
+        os.environ[SOURCE_VARIABLE] = (
+            flags.source_of(expanded) or flags.value_of(expanded, "-o") or ""
+        )
+        if "-" in args or not os.environ[SOURCE_VARIABLE]:
+            # A question such as --version, or input that cannot be replayed.
+            os.execv(tool, command)
+    if "-c" in expanded and (option := flags.newer_processor(expanded, config)):
+        _tell(config, "processor", option=option, source=Path(os.environ[SOURCE_VARIABLE]).name)
+    if call := parse_host_call(tool, [*expanded, *config.host_flags]):
+        return _replay(_compile_object(call, config))
+    name = "preprocess" if "-E" in expanded else "host" if "-c" in expanded else "link"
+    return _replay(_scheduled(name, command, config))
+
+
+def _compile_object(call: HostCall, config: WrapperConfig) -> ToolResult:
+    """Preprocess for the key, then compile. If the first fails, gcc reports why as usual."""
+    with tempfile.TemporaryDirectory() as scratch:
+        step, env = None, call.environment
+        if config.use_cache:
+            text = _scheduled("preprocess", call.preprocess_command, config, env=env)
+            step = None if text.code else host_step(call, text.stdout, Path(scratch, "read"))
+            del text  # it can be large, and this process may now wait for long
+        return _scheduled("host", step.command if step else call.command, config, step, env)
+
+
+def _scheduled(
+    name: str,
+    command: list[str],
+    config: WrapperConfig,
+    step: CudaStep | HostStep | None = None,
+    env: dict[str, str] | None = None,
+) -> ToolResult:
+    """Take the result from the cache, or run the command when the scheduler allows it."""
+    server, identity = _connect(config), step and step.identity()
+    server.send(
+        "request",
+        tool=name,
+        source=Path(os.environ.get(SOURCE_VARIABLE, "")).name,
+        target=flags.value_of(command, "-arch") or "",
+        identity=identity,
+    )
+    reply = server.receive()
+    if isinstance(step, CudaStep) and reply["kind"] == "inputs":  # for another machine to run it
+        inputs = {role: path.read_bytes() for role, path in step.inputs.items()}
+        server.send("inputs", inputs, names=step.names())
+        reply = server.receive()
+    if step and reply["kind"] == "cached":
+        step.restore(reply["files"])
+        return ToolResult(0, reply["files"]["stdout"], reply["files"]["stderr"])
+    while True:
+        outcome = run_watched(command, server, env)
+        if outcome.code == 0 and has_cut_its_cubin_short(name, command):
+            outcome = replace(outcome, code=1, stderr=CUT_SHORT)
+        server.send(
+            "finished",
+            _result(step, identity, outcome) if step and outcome.code == 0 else None,
+            succeeded=outcome.code == 0,
+            killed=outcome.killed,
+            peak_memory=outcome.peak_memory,
+            cpu_seconds=outcome.cpu_seconds,
+        )
+        reply = server.receive()
+        if reply["kind"] != "run":
+            return replace(outcome, stderr=outcome.stderr + reply["text"].encode())
+
+
+def _result(step: CudaStep | HostStep, identity: object, outcome: ToolResult) -> Files | None:
+    """The files to cache; None if an input changed while the tool ran, or an output is missing."""
+    with suppress(FileNotFoundError):
+        if step.identity() == identity and (files := step.collect()):
+            return {**files, "stdout": outcome.stdout, "stderr": outcome.stderr}
+    return None
+
+
+def _tell(config: WrapperConfig, kind: str, **fields: object) -> None:
+    """Send the server a fact and wait for its answer, since the build may end with this call."""
+    server = _connect(config)
+    server.send(kind, None, **fields)
+    server.receive()
+
+
+def _connect(config: WrapperConfig) -> Connection:
+    connected = socket.socket(socket.AF_UNIX)
+    connected.connect(config.socket)
+    return Connection(connected)
+
+
+def _replay(outcome: ToolResult) -> int:
+    for stream, content in ((sys.stdout, outcome.stdout), (sys.stderr, outcome.stderr)):
+        stream.buffer.write(content)
+        stream.flush()
+    return outcome.code

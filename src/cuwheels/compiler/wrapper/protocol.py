@@ -1,0 +1,58 @@
+"""What a wrapper is told about its build, and how it talks to the server.
+
+A message is a line of JSON, and then the files that it lists.
+"""
+
+import json
+import socket
+from dataclasses import dataclass, field
+from typing import Any
+
+Files = dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class WrapperConfig:
+    """The build's settings. All paths are as the build sees them."""
+
+    socket: str
+    use_cache: bool
+    libdevice_dir: str
+    nvcc_flags: list[str]
+    seeded: bool
+    host_flags: list[str]
+    line_info: bool
+    fixed_dirs: dict[str, str]
+    """Directories whose name holds the Python version, and a link to each that does not."""
+    gencode: list[str] | None = None
+    """If given, these replace the package's own `-gencode` flags."""
+    baseline_marches: list[str] = field(default_factory=list)
+    private_libstdcxx: bool = True
+    ptx_from: dict[str, str] = field(default_factory=dict)
+    """For a target such as "120", the one whose PTX it is assembled from."""
+    share: list[str] | None = None
+    """If given, any other CUDA file of the package becomes an empty object."""
+
+
+class Connection:
+    def __init__(self, connected: socket.socket) -> None:
+        self.socket = connected
+        self._reader = connected.makefile("rb")
+
+    def send(self, kind: str, files: Files | None = None, **fields: Any) -> None:
+        sizes = {name: len(content) for name, content in (files or {}).items()}
+        self.socket.sendall(json.dumps({"kind": kind, "sizes": sizes, **fields}).encode() + b"\n")
+        # Even an empty write fails once the other side has read all and hung up.
+        for content in filter(None, (files or {}).values()):
+            self.socket.sendall(content)
+
+    def receive(self) -> dict[str, Any]:
+        line = self._reader.readline()
+        if not line.endswith(b"\n"):
+            raise ConnectionError("the other side has gone")
+        message: dict[str, Any] = json.loads(line)
+        sizes = message.pop("sizes")
+        message["files"] = {name: self._reader.read(size) for name, size in sizes.items()}
+        if any(len(message["files"][name]) != size for name, size in sizes.items()):
+            raise ConnectionError("the other side has gone")
+        return message

@@ -1,0 +1,59 @@
+"""What every stage of a run shares: the cache, events, the network and resource limits."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from cuwheels import machine
+from cuwheels.cache import Cache
+from cuwheels.errors import BadInput, FetchFailed
+from cuwheels.machine import ResourceLimits
+
+# The rest is for cuwheels, the build system and the page cache.
+SHARE_OF_FREE_MEMORY = 0.9
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: int
+    total: int | None
+    cached: int
+    running: int
+    memory_used: int
+    memory_limit: int
+    seconds_left: float | None
+
+
+class Events:
+    """How the stages tell the user what is happening, without printing. This one is silent."""
+
+    def stage(self, name: str) -> None: ...
+
+    def note(self, message: str) -> None: ...
+
+    def progress(self, progress: Progress) -> None: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    cache: Cache = field(default_factory=Cache.default)
+    events: Events = field(default_factory=Events)
+    offline: bool = False
+    jobs: int | None = None
+    memory: int | None = None
+    """The most that the user allows the compilers, in bytes."""
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and self.jobs < 1:
+            raise BadInput(f"--jobs {self.jobs} would run nothing.", "Give 1 or more.")
+
+    @cached_property
+    def limits(self) -> ResourceLimits:
+        free = int(machine.usable_memory() * SHARE_OF_FREE_MEMORY)
+        return ResourceLimits(self.jobs or machine.usable_cores(), min(free, self.memory or free))
+
+    def require_network(self, what: str) -> None:
+        if self.offline:
+            raise FetchFailed(
+                f"{what} has not been fetched, and this run is offline.",
+                "Run `cuwheels fetch` with the same options and cache where there is a network.",
+            )

@@ -1,0 +1,180 @@
+"""Whether packages will load and run in an environment that a user already has."""
+
+import os
+import re
+import shutil
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from cuwheels.checks.checker import check
+from cuwheels.checks.distribution import (
+    Distribution,
+    installed_extensions,
+    installed_packages,
+    read_wheel,
+)
+from cuwheels.checks.kernels import check_driver
+from cuwheels.checks.loader import library_at
+from cuwheels.checks.smoke import import_failure
+from cuwheels.checks.target_env import TargetEnv, user_env
+from cuwheels.context import Context
+from cuwheels.findings import Code, Finding
+from cuwheels.machine import Hardware
+from cuwheels.model.arch import parse_archs, serves
+from cuwheels.userenv.environment import ImportResult, UserEnv, output_of, probing
+
+GPU_CODES = (Code.NO_KERNEL_IMAGE, Code.PTX_TOO_NEW, Code.DRIVER_TOO_OLD)
+EXTRA_IMPORTS = Path(__file__).with_name("doctor_imports.toml")
+
+
+@dataclass(frozen=True)
+class PackageHealth:
+    name: str
+    version: str
+    loads: str
+    runs: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    environment: dict[str, str | None]
+    packages: list[PackageHealth]
+    findings: list[Finding]
+
+
+def diagnose(user: UserEnv, wheels: Sequence[Path], hardware: Hardware, ctx: Context) -> Diagnosis:
+    """Check the wheels as if they were installed; with none, the extensions that are."""
+    with probing(user) as probe:
+        dists = [read_wheel(wheel) for wheel in wheels] or installed_extensions(user)
+        env = replace(user_env(user, probe, hardware, ctx), added=dists)
+        if not wheels:
+            env = replace(env, imports=probe.try_imports({d.name: _modules(d) for d in dists}))
+        findings = [
+            *_check_torch_installs(user, probe.failure),
+            *_check_torch(env),
+            *_check_triton(user, hardware),
+            *check_hardware(hardware),
+        ]
+    packages = []
+    for dist in dists:
+        own = check([dist], env).findings
+        packages.append(_health(dist, own, hardware))
+        findings += own
+    return Diagnosis(_facts(user, env), packages, findings)
+
+
+def check_hardware(hardware: Hardware) -> Iterator[Finding]:
+    if not hardware.gpus:
+        message = "No GPU was found, so no package was checked for one."
+        yield Finding(Code.NO_KERNEL_IMAGE, message, "Name one, as in --gpu 8.6.", "unknown")
+    if not hardware.branch:
+        message = "The NVIDIA driver's version is not known, so it was not checked."
+        yield Finding(Code.DRIVER_TOO_OLD, message, "Give it, as in --driver 580.95.05.", "unknown")
+
+
+def _check_torch_installs(user: UserEnv, failure: ImportResult | None) -> Iterator[Finding]:
+    if user.torch_dir is None:
+        message = f"{user.executable} has no torch."
+        yield Finding(Code.TORCH_ABI, message, "Install it, or pass another --env.", "unknown")
+    elif failure:
+        yield import_failure("torch", failure, "Install torch again.")
+    torches = [each for name, each in installed_packages(user) if name == "torch"]
+    places = dict.fromkeys(
+        f"{t.version} in {Path(str(t.locate_file(''))).resolve()}" for t in torches
+    )
+    if len(places) > 1:
+        message = f"torch is installed more than once: {'; '.join(places)}."
+        fix = f"Python imports {user.torch_dir}. Uninstall them all, and install one."
+        yield Finding(Code.TORCH_ABI, message, fix, "warning")
+
+
+def _check_torch(env: TargetEnv) -> Iterator[Finding]:
+    torch, hardware = env.torch, env.hardware
+    if not (torch and torch.cuda):
+        return
+    fix = "cuwheels matrix"
+    if hardware.gpus:
+        fix += f" --gpu {hardware.gpus[0]}"
+    if hardware.branch:
+        fix += f" --driver {hardware.branch}"
+    yield from check_driver(f"torch {torch.version}", torch.cuda, hardware, fix)
+    for gpu in hardware.gpus:
+        if torch.archs and not serves(parse_archs(" ".join(torch.archs)), gpu):
+            message = f"torch {torch.version} has no code for {gpu}."
+            yield Finding(Code.NO_KERNEL_IMAGE, message, f"These builds do: {fix}")
+
+
+def _check_triton(user: UserEnv, hardware: Hardware) -> Iterator[Finding]:
+    """triton compiles with the ptxas that it carries, which may be older than the GPU."""
+    if not hardware.gpus:
+        return
+    places = (Path(entry, "triton/backends/nvidia/bin") for entry in user.path)
+    tools = next((found for place in places if (found := list(place.glob("ptxas*")))), [])
+    known = "".join(output_of(tool, "--help") for tool in tools)
+    for gpu in hardware.gpus:
+        if known and f"'{gpu.sm}'" not in known:
+            fix = "Take a torch with a newer triton, or set TRITON_PTXAS_PATH to a newer ptxas."
+            yield Finding(Code.TRITON_PTXAS, f"triton: its ptxas does not know {gpu.sm}.", fix)
+
+
+def _modules(dist: Distribution) -> list[str]:
+    """The modules that hold its binaries or have its name. A wheel may also ship its tests."""
+    importable = {
+        re.split(r"[./]", file)[0]
+        for file in dist.files
+        if re.fullmatch(r"\w+(/__init__\.py|\.py|\.(abi3|cpython-[\w-]+)\.so)", file)
+    }
+    wanted = {re.split(r"[./]", binary.path)[0] for binary in dist.binaries}
+    own = sorted(m for m in importable if m in wanted or canonicalize_name(m) == dist.name)
+    extra = tomllib.loads(EXTRA_IMPORTS.read_text())
+    return [*own, *extra.get(dist.name, [])]
+
+
+def _health(dist: Distribution, findings: list[Finding], hardware: Hardware) -> PackageHealth:
+    def verdict(own: list[Finding], warning: str) -> str:
+        severities = {finding.severity for finding in own}
+        words = {"error": "no", "unknown": "unknown", "warning": warning}
+        return next((word for severity, word in words.items() if severity in severities), "yes")
+
+    loads = verdict([f for f in findings if f.code not in (*GPU_CODES, Code.REPLACES_TORCH)], "yes")
+    runs = verdict([f for f in findings if f.code in GPU_CODES], "in part")
+    is_foreign = any(finding.code == Code.PYTHON_TAG for finding in findings)
+    if runs == "yes" and (is_foreign or not (dist.with_device_code and hardware.gpus)):
+        runs = "unknown" if dist.with_device_code else "no kernels"
+    return PackageHealth(dist.name, dist.version, loads, runs)
+
+
+def _facts(user: UserEnv, env: TargetEnv) -> dict[str, str | None]:
+    torch = env.torch
+    return {
+        "python": f"{user.python}, {user.executable}",
+        "torch": torch.version if torch else None,
+        "torch_cuda": torch.cuda if torch else None,
+        "torch_abi": ("cxx11" if torch.cxx11_abi else "pre-cxx11") if torch else None,
+        "torch_archs": " ".join(torch.archs) if torch and torch.archs else None,
+        "gpus": " ".join(map(str, env.hardware.gpus)) or None,
+        "driver": env.hardware.driver,
+        "glibc": user.glibc,
+        "libstdcxx": _libstdcxx(env),
+        "nvcc": _nvcc(),
+    }
+
+
+def _libstdcxx(env: TargetEnv) -> str | None:
+    paths = (path for path in reversed(env.loaded) if path.name.startswith("libstdc++.so.6"))
+    if not (library := next(filter(None, map(library_at, paths)), None)):
+        return None
+    versions = re.findall(r"GLIBCXX_([\d.]+)", " ".join(library.binary.versions))
+    return f"GLIBCXX_{max(versions, key=Version, default='?')}, {library.path}"
+
+
+def _nvcc() -> str | None:
+    home = os.environ.get("CUDA_HOME")
+    nvcc = (home and shutil.which(f"{home}/bin/nvcc")) or shutil.which("nvcc")
+    version = nvcc and re.search(r", V([\d.]+)", output_of(nvcc, "--version"))
+    return f"{version[1]}, {nvcc}" if version else None

@@ -1,0 +1,1 @@
+"""Getting sources and packages into the cache, by hash."""

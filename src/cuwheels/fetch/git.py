@@ -1,0 +1,152 @@
+"""Exporting one commit with its submodules, through the user's own git and its settings."""
+
+import os
+import re
+import subprocess
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cuwheels.errors import BadInput, FetchFailed
+from cuwheels.fetch.http import retried
+from cuwheels.files import atomic_path, write_atomically
+from cuwheels.text import without_logins
+
+# Personal settings that would change the files that are checked out.
+NEUTRAL_CHECKOUT = (
+    "core.autocrlf=false",
+    "core.eol=lf",
+    "core.symlinks=true",
+    f"core.attributesFile={os.devnull}",
+    f"core.hooksPath={os.devnull}",
+    "core.sparseCheckout=false",
+)
+# Set inside git hooks, where they would point our commands at the caller's repository.
+REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+NEUTRAL_VARIABLES = {
+    "LC_ALL": "C",
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_DEFAULT_HASH": "sha1",
+    "GIT_TERMINAL_PROMPT": "0",
+}
+LOGIN_REFUSED = re.compile(
+    rb"terminal prompts disabled|Authentication failed|error: 40[13]|Permission denied \("
+    rb"|Host key verification failed"
+)
+
+
+def git(
+    directory: Path, *args: str, stdin: bytes = b"", look_above: bool = False, **variables: str
+) -> subprocess.CompletedProcess[bytes]:
+    """Run git. With `look_above`, the repository may begin above `directory`."""
+    env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
+    env |= NEUTRAL_VARIABLES | variables
+    if not look_above:
+        env["GIT_CEILING_DIRECTORIES"] = str(directory.parent)
+    settings = [word for setting in NEUTRAL_CHECKOUT for word in ("-c", setting)]
+    try:
+        return subprocess.run(
+            ["git", *settings, *args],
+            cwd=directory,
+            env=env,
+            input=stdin,
+            capture_output=True,
+            start_new_session=True,  # with no terminal, ssh cannot wait at a prompt either
+        )
+    except FileNotFoundError:
+        raise FetchFailed("git was not found.", "Install git and run again.") from None
+
+
+def files_of_export(tree: Path) -> list[Path]:
+    """What setuptools-scm would list if `tree` were a checkout."""
+    with tempfile.TemporaryDirectory(dir=tree.parent) as scratch:
+        _checked(Path(scratch), str(tree), "init", "--quiet")
+        everything = ["ls-files", "-z", "--others", "--", ".", ":(exclude,attr:export-ignore)"]
+        listed = git(tree, *everything, GIT_DIR=f"{scratch}/.git", GIT_WORK_TREE=str(tree))
+    if listed.returncode:
+        reason = listed.stderr.decode(errors="replace")
+        raise FetchFailed(f"git cannot list the source: {reason}", "Use git 2.21 or later.")
+    return [Path(os.fsdecode(name)) for name in listed.stdout.split(b"\0") if name]
+
+
+def export_commit(url: str, commit: str, tag: str | None, destination: Path) -> None:
+    with _empty_clone(url, destination.parent) as clone:
+        found = _fetch(clone, url, f"refs/tags/{tag}" if tag else commit)
+        if found != commit:
+            raise FetchFailed(
+                f"Tag {tag} of {url} points at {found}, but the recipe pins {commit}.",
+                "Find out why the tag moved, then correct the recipe's tag or commit.",
+            )
+        _archive(clone, url, commit, destination)
+
+
+def export_ref(url: str, ref: str, destination: Path) -> str:
+    """Export a tag, branch, full commit or ref such as pull/1262/head; return its commit."""
+    with _empty_clone(url, destination.parent) as clone:
+        if not re.fullmatch("[0-9a-f]{40}", ref):
+            names = [f"refs/{kind}{ref}" for kind in ("", "tags/", "tags/v", "heads/")] + [ref]
+            listed = _checked(clone, url, "ls-remote", "origin", *names, retry=True).split()
+            if not (known := [name for name in names if name in listed[1::2]]):
+                raise BadInput(
+                    f"{url} has no ref '{ref}'.",
+                    "Give a version, tag or branch, a full 40-digit commit, or pull/NUMBER/head.",
+                )
+            ref = known[0]
+        commit = _fetch(clone, url, ref)
+        _archive(clone, url, commit, destination)
+    return commit
+
+
+def list_tags(url: str, scratch: Path) -> list[str]:
+    with _empty_clone(url, scratch) as clone:
+        listed = _checked(clone, url, "ls-remote", "--tags", "--refs", "origin", retry=True)
+    return [name.removeprefix("refs/tags/") for name in listed.split()[1::2]]
+
+
+@contextmanager
+def _empty_clone(url: str, parent: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=parent) as scratch:
+        _checked(Path(scratch), url, "init", "--quiet")
+        _checked(Path(scratch), url, "remote", "add", "--", "origin", url)
+        yield Path(scratch)
+
+
+def _fetch(clone: Path, url: str, wanted: str) -> str:
+    _checked(clone, url, "fetch", "--depth=1", "origin", wanted, retry=True)
+    return _checked(clone, url, "rev-parse", "FETCH_HEAD^{commit}")
+
+
+def _archive(clone: Path, url: str, commit: str, destination: Path) -> None:
+    _checked(clone, url, "checkout", "--quiet", commit)
+    _checked(clone, url, "submodule", "update", "--init", "--recursive", retry=True)
+    with atomic_path(destination) as partial, tarfile.open(partial, "w") as archive:
+        archive.add(clone, "source", filter=_without_git_files)
+
+
+def _without_git_files(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    return None if Path(member.name).name == ".git" else member
+
+
+class _GitFailed(FetchFailed):
+    """For any reason but a login, so that another try may work."""
+
+
+def _checked(clone: Path, url: str, *args: str, retry: bool = False) -> str:
+    if retry:
+        return retried(lambda: _checked(clone, url, *args), on=_GitFailed)
+    with tempfile.TemporaryDirectory() as template:
+        # Every new repository, a submodule too, copies this. It turns off Git LFS and any other
+        # filter, which only some machines have.
+        write_atomically(Path(template, "info/attributes"), b"* -filter\n")
+        result = git(clone, *args, GIT_TEMPLATE_DIR=template)
+    if result.returncode == 0:
+        return result.stdout.decode().strip()
+    reason = result.stderr.decode(errors="replace")
+    message = without_logins(f"`git {' '.join(args)}` failed for {url}:\n{reason}")
+    if LOGIN_REFUSED.search(result.stderr):
+        fix = "Check the URL, or set up a git credential helper or ssh key."
+        raise FetchFailed(message, f"The server wants a login. {fix}")
+    fix = "Check the pin and the network. For a mirror, set git's url.<base>.insteadOf."
+    raise _GitFailed(message, fix)

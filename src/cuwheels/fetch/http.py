@@ -1,0 +1,92 @@
+"""The one downloader, and the one policy for retrying what the network breaks."""
+
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import pypi_simple
+import requests
+import tenacity
+
+from cuwheels.errors import FetchFailed
+from cuwheels.fetch.settings import package_index
+from cuwheels.files import file_digest
+from cuwheels.model.base import as_version
+from cuwheels.text import without_logins
+from cuwheels.units import MIB
+
+TIMEOUT = 60
+RETRY_PAUSES = (0.5, 2.0, 8.0)
+T = TypeVar("T")
+
+
+def retried(attempt: Callable[[], T], on: type[Exception]) -> T:
+    """Call `attempt` until it works. urllib3's Retry covers neither git nor a cut download."""
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(on),
+        stop=tenacity.stop_after_attempt(len(RETRY_PAUSES) + 1),
+        wait=tenacity.wait_chain(*map(tenacity.wait_fixed, (*RETRY_PAUSES, 0))),
+        reraise=True,
+    )(attempt)
+
+
+def download(url: str, path: Path, what: str) -> str:
+    """Copy an http(s) or file URL to `path`, and return its sha256. Errors call it `what`."""
+
+    def attempt() -> None:
+        with requests.get(url, stream=True, timeout=TIMEOUT) as response, path.open("wb") as file:
+            response.raise_for_status()
+            file.writelines(response.iter_content(MIB))
+
+    if url.startswith("file:"):
+        shutil.copyfile(local_path(url), path)
+    else:
+        _requested(what, attempt)
+    return file_digest(path)
+
+
+def read_url(url: str, what: str) -> bytes | None:
+    """A small file, or None if there is none."""
+    if url.startswith("file:"):
+        return local_path(url).read_bytes() if local_path(url).exists() else None
+    response = _requested(what, lambda: requests.get(url, timeout=TIMEOUT))
+    return response.content if response.ok else None
+
+
+def local_path(url: str) -> Path:
+    return Path(url2pathname(urlsplit(url).path))
+
+
+def project_files(
+    name: str, kind: str | None, index_url: str | None = None
+) -> list[pypi_simple.DistributionPackage]:
+    """The "sdist" or "wheel" files, or all, that an index lists; by default, the user's index."""
+    url = index_url or package_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT
+    with pypi_simple.PyPISimple(url) as index, suppress(pypi_simple.NoSuchProjectError):
+        page = _requested(name, lambda: index.get_project_page(name, timeout=TIMEOUT))
+        return [file for file in page.packages if kind in (None, file.package_type)]
+    return []
+
+
+def released_versions(project: str, kind: str | None = None) -> list[str]:
+    return [str(file.version) for file in project_files(project, kind) if not file.is_yanked]
+
+
+def newest_of(texts: Iterable[str]) -> str | None:
+    """The newest release, or else the newest pre-release. What is no version is passed over."""
+    versions = {text: version for text in texts if (version := as_version(text))}
+    return max(versions, key=lambda t: (not versions[t].is_prerelease, versions[t]), default=None)
+
+
+def _requested(what: str, attempt: Callable[[], T]) -> T:
+    try:
+        return retried(attempt, on=requests.RequestException)
+    except requests.RequestException as error:
+        raise FetchFailed(
+            f"Could not download {what}: {without_logins(str(error))}",
+            "Check the network and your index, proxy and CA settings, then run again.",
+        ) from None

@@ -1,0 +1,216 @@
+"""Resolving and installing PyPI wheels through uv."""
+
+import csv
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+import uv
+from packaging.requirements import Requirement
+
+from cuwheels.context import Context
+from cuwheels.errors import CuwheelsError, DiskFull, FetchFailed, Unresolvable
+from cuwheels.fetch.http import download
+from cuwheels.fetch.settings import package_index, uv_network_settings
+from cuwheels.model.lock import OLDEST_GLIBC, PypiPackage, TorchSource
+from cuwheels.platforms import Platform
+from cuwheels.text import without_logins
+
+FROM_PYPI = TorchSource()
+# By what uv prints. The first that matches counts.
+_FIXES = {
+    "Hash mismatch": "The index gave another file than the lock names: do not build from it.",
+    r"40[13] (Unauthorized|Forbidden)": "The index refused the request. Check its login.",
+    "(?i)certificate": "Set SSL_CERT_FILE to the CA bundle that your network needs.",
+    "(?i)dns error|error sending request|timed out|Failed to fetch|tunnel error": (
+        "Check the network, and your index and proxy settings."
+    ),
+    "No solution found": "Check the versions in the stack and recipe, and that the index has them.",
+    r"Failed to parse.*\.toml|environment variable": "Correct that setting of uv.",
+    "Permission denied|Read-only file system": "Check that path's permissions.",
+}
+_OTHER_FIX = "uv's message above names the cause."
+
+
+class DamagedDownload(FetchFailed):
+    """uv's own cache has lost a file."""
+
+
+def resolve(
+    requirements: Iterable[str],
+    python: str,
+    platform: Platform,
+    ctx: Context,
+    keep: Iterable[PypiPackage] = (),
+    torch: TorchSource = FROM_PYPI,
+    glibc: str = OLDEST_GLIBC,
+) -> tuple[PypiPackage, ...]:
+    """Resolve `requirements`, holding the packages in `keep` at their versions."""
+    pins = [f"{package.name}=={package.version}\n" for package in keep]
+    lines = [_located(text, Requirement(text).name, torch) for text in requirements]
+    with tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as scratch:
+        command = ["compile", "-", "--format", "pylock.toml"]
+        excluded = ["torch"] if torch.is_built else []
+        for option, entries in {"constraint": pins, "excludes": excluded}.items():
+            Path(scratch, f"{option}.txt").write_text("".join(entries))
+            command += [f"--{option}", f"{scratch}/{option}.txt"] if entries else []
+        command += [
+            "--python",
+            sys.executable,
+            "--python-version",
+            python,
+            *_for_platform(platform, glibc),
+        ]
+        pylock = run_uv([*command, *_indexes(torch, pinned=bool(pins))], ctx, "\n".join(lines))
+        # Read as plain TOML, since packaging.pylock refuses the files of an index with no hashes.
+        packages = tomllib.loads(pylock).get("packages", [])
+        return tuple(_with_hashes(package, Path(scratch)) for package in packages)
+
+
+def install(
+    packages: Iterable[PypiPackage],
+    python: Path,
+    platform: Platform,
+    ctx: Context,
+    target: Path | None = None,
+    torch: TorchSource = FROM_PYPI,
+    glibc: str = OLDEST_GLIBC,
+) -> None:
+    """Install exactly `packages` into the environment of `python`, or else into `target`."""
+    packages = list(packages)
+    lines = [
+        _located(f"{package.name}=={package.version}", package.name, torch)
+        + "".join(f" --hash=sha256:{digest}" for digest in package.sha256)
+        for package in packages
+    ]
+    command = [
+        "install",
+        "--requirement",
+        "-",
+        "--require-hashes",
+        "--no-deps",
+        *_for_platform(platform, glibc),
+    ]
+    command += ["--python", str(python), *(["--target", str(target)] if target else [])]
+    command += _indexes(torch, pinned=True)
+    # uv links a download's files as they are, even if a purge has taken some.
+    try:
+        run_uv(command, ctx, "\n".join(lines))
+        damaged = _damaged([target] if target else python.parents[1].glob("lib/*/site-packages"))
+    except DamagedDownload:
+        damaged = [package.name for package in packages]
+    if damaged:
+        ctx.require_network(f"An undamaged copy of {damaged[0]}")
+        run_uv(["clean", *damaged], ctx, group="cache")
+        run_uv([*command, "--reinstall"], ctx, "\n".join(lines))
+
+
+def _damaged(directories: Iterable[Path]) -> list[str]:
+    """The packages that uv installed there, and that lack a file of their RECORD."""
+    names = set()
+    for directory in directories:
+        for package in distributions(path=[str(directory)]):
+            rows = csv.reader((package.read_text("RECORD") or "").splitlines())
+            # Two packages may share a file, so its size proves nothing.
+            files = (row[0] for row in rows if row and not row[0].endswith((".pyc", "/")))
+            is_uvs = (package.read_text("INSTALLER") or "").strip() == "uv"
+            if is_uvs and not all(os.path.lexists(directory / file) for file in files):
+                names.add(package.name)
+    return sorted(names)
+
+
+def install_files(wheels: Iterable[Path], python: Path, target: Path, ctx: Context) -> None:
+    """Install wheel files, without their dependencies and without keeping a copy."""
+    with plain_paths(wheels) as paths:
+        command = ["install", "--no-deps", "--no-cache", *paths]
+        run_uv([*command, "--python", str(python), "--target", str(target)], ctx)
+
+
+@contextmanager
+def plain_paths(wheels: Iterable[Path]) -> Iterator[list[str]]:
+    """Yield the wheels at paths that uv takes literally: to it, # ; [ and ${ mean something."""
+    with tempfile.TemporaryDirectory() as directory:
+        paths = []
+        for wheel in wheels:
+            if not re.fullmatch(r"[\w/.+-]+", str(wheel)):
+                wheel = Path(shutil.copy(wheel, directory))
+            paths.append(str(wheel))
+        yield paths
+
+
+def _for_platform(platform: Platform, glibc: str) -> list[str]:
+    """Choose wheels for the platform and not for this machine, so every machine gets the same."""
+    name = f"{platform.machine}-manylinux_{glibc.replace('.', '_')}"
+    return [f"--python-platform={name}", "--only-binary=:all:"]
+
+
+def _located(requirement: str, name: str, torch: TorchSource) -> str:
+    return f"torch @ {torch.wheel}" if name == "torch" and torch.wheel else requirement
+
+
+def _indexes(torch: TorchSource, pinned: bool) -> list[str]:
+    """uv's index options: torch and its dependencies come from torch's index where it has them.
+
+    Once they are pinned, other packages must be free to come from PyPI: that index also holds a
+    few stale versions of common ones.
+    """
+    strategy = "unsafe-best-match" if pinned else "first-index"
+    return ["--index", torch.index, "--index-strategy", strategy] if torch.index else []
+
+
+def _with_hashes(package: dict[str, Any], scratch: Path) -> PypiPackage:
+    hashes = set()
+    for file in package.get("wheels") or [package["archive"]]:
+        url = file.get("url") or Path(file["path"]).absolute().as_uri()
+        listed = file.get("hashes", {}).get("sha256")
+        hashes.add(listed or download(url, scratch / "wheel", package["name"]))
+    return PypiPackage(
+        name=package["name"], version=package["version"], sha256=tuple(sorted(hashes))
+    )
+
+
+def run_uv(
+    command: list[str],
+    ctx: Context,
+    requirements: str = "",
+    group: str = "pip",
+    is_locked: bool = True,
+) -> str:
+    own = {"UV_CACHE_DIR": str(ctx.cache.directory("uv")), "UV_LINK_MODE": "hardlink"}
+    if index := package_index():
+        own["UV_DEFAULT_INDEX"] = index
+    options = ["--color", "never", "--offline"] if ctx.offline else ["--color", "never"]
+    with uv_network_settings() if is_locked else nullcontext(dict(os.environ)) as env:
+        result = subprocess.run(
+            [uv.find_uv_bin(), group, *command, *options],
+            input=requirements,
+            env=env | own,
+            cwd=ctx.cache.directory("tmp"),  # away from whatever project the user stands in
+            capture_output=True,
+            text=True,
+        )
+    if result.returncode == 0:
+        return result.stdout
+    if "network was disabled" in result.stderr or "connectivity is disabled" in result.stderr:
+        ctx.require_network("A Python package")
+    raise _failure(f"`uv {group} {command[0]}` failed:\n{without_logins(result.stderr.strip())}")
+
+
+def _failure(message: str) -> CuwheelsError:
+    text = " ".join(message.split())  # uv wraps its lines
+    if re.search("No space left|quota exceeded", text):
+        return DiskFull(message)
+    fix = next((fix for sign, fix in _FIXES.items() if re.search(sign, text)), _OTHER_FIX)
+    if "No solution found" in text:
+        return Unresolvable(message, fix)
+    is_damaged = re.search(r"archive-v\d.*No such file|\.dist-info directory", text)
+    return (DamagedDownload if is_damaged else FetchFailed)(message, fix)

@@ -1,0 +1,254 @@
+"""From a pin, another ref or a local tree to a source tree that is the same on every machine.
+
+Each is stored as an archive that is named by its hash or commit.
+"""
+
+import os
+import re
+import sys
+import tarfile
+import tempfile
+import zlib
+from itertools import accumulate
+from pathlib import Path
+from string import Template
+from typing import TYPE_CHECKING
+
+from packaging.version import InvalidVersion, Version
+
+from cuwheels.catalog import Patch
+from cuwheels.context import Context
+from cuwheels.errors import BadInput, BuildFailed, FetchFailed
+from cuwheels.fetch.git import export_commit, export_ref, git
+from cuwheels.fetch.http import download, project_files
+from cuwheels.fetch.local_tree import read_tree
+from cuwheels.files import SOURCE_DATE_EPOCH, file_digest, json_digest, write_atomically
+from cuwheels.limits import refuse_oversized
+from cuwheels.model.recipe import Recipe
+from cuwheels.model.sources import ExtraSource, Pin, ResolvedRef, SourceChoice
+from cuwheels.text import without_logins
+
+if not TYPE_CHECKING and sys.version_info < (3, 11, 4):  # Debian 12 has 3.11.2
+    from backports import tarfile  # for the extraction filter
+
+
+def fetch_source(project: str, pin: Pin, ctx: Context) -> Path:
+    """Return a tar archive of the pinned source, fetching it if need be."""
+    what = f"The source of {project} {pin.version}"
+    if not pin.sdist_sha256:
+        assert pin.git and pin.commit
+        return _fetch_commit(what, pin.git, pin.commit, pin.tag, ctx)
+    if not _is_stored(pin.sdist_sha256, ctx):
+        ctx.require_network(what)
+        if not download_sdist(project, pin.version, pin.sdist_sha256, ctx):
+            raise FetchFailed(
+                f"The package index has no sdist of {project} {pin.version}.",
+                "Check the recipe's name and version, and your index settings.",
+            )
+    return stored_path(pin.sdist_sha256, ctx)
+
+
+def fetch_extra_source(source: ExtraSource, resolved: ResolvedRef, ctx: Context) -> Path:
+    what = f"The source {source.name}"
+    if resolved.commit:
+        return _fetch_commit(what, str(source.git), resolved.commit, None, ctx)
+    assert resolved.sha256
+    if not _is_stored(resolved.sha256, ctx):
+        ctx.require_network(what)
+        download_archive(source, resolved.ref, resolved.sha256, ctx)
+    return stored_path(resolved.sha256, ctx)
+
+
+def select_ref(recipe: Recipe, ref: str, ctx: Context) -> SourceChoice:
+    """Find what --ref names: a release's sdist if it has one, and anything else in git."""
+    if pinned := next((p for p in recipe.pin if ref in (p.version, p.tag, p.commit)), None):
+        return SourceChoice.of(pinned)
+    # What a ref meant is remembered for offline builds only: a branch moves.
+    memo = (
+        ctx.cache.directory("refs") / f"{json_digest([recipe.name, recipe.pin[0].git, ref])}.json"
+    )
+    if ctx.offline and memo.exists():
+        pin = Pin.model_validate_json(memo.read_bytes())
+    else:
+        ctx.require_network(f"{recipe.name} at {ref}")
+        pin = _released(recipe, ref, ctx) or _from_git(recipe, ref, ctx)
+        write_atomically(memo, pin.model_dump_json().encode())
+    return SourceChoice(pin, f"g{pin.commit[:7]}" if pin.commit else "")
+
+
+def select_tree(recipe: Recipe, tree: Path, ctx: Context) -> SourceChoice:
+    """Store what --source names as it is now, with its changes but without build output."""
+    tree = tree.resolve()
+    if not any((tree / name).is_file() for name in ("setup.py", "pyproject.toml")):
+        raise BadInput(
+            f"{tree} has no setup.py or pyproject.toml.", "Give the project's directory."
+        )
+    local = read_tree(tree)
+    with tempfile.TemporaryDirectory(dir=ctx.cache.directory("sources")) as scratch:
+        packed = Path(scratch, "tree.tar")
+        with tarfile.open(packed, "w") as archive:
+            for path in local.files:
+                archive.add(path, f"source/{path.relative_to(tree)}", False, filter=_anonymous)
+        digest = file_digest(packed)
+        pin = Pin(version=_version_in(packed, recipe), sdist_sha256=digest)
+        packed.replace(stored_path(digest, ctx))
+    return SourceChoice(pin, f"src{digest[:7]}", left_out=tuple(local.left_out))
+
+
+def download_sdist(name: str, version: str, sha256: str | None, ctx: Context) -> str | None:
+    """Return the sdist's hash, or None if the index has no such sdist."""
+    sdists = [file for file in project_files(name, "sdist") if file.version == version]
+    if not sdists:
+        return None
+    sdist = max(sdists, key=lambda file: file.digests.get("sha256") == sha256)
+    return _store(f"the sdist of {name} {version}", sdist.url, sha256, ctx)
+
+
+def download_archive(source: ExtraSource, ref: str, sha256: str | None, ctx: Context) -> str:
+    """Return the archive's hash."""
+    url = Template(source.url or "").substitute(ref=ref)
+    return _store(without_logins(url), url, sha256, ctx)
+
+
+def store_ref(url: str, ref: str, tag: str | None, ctx: Context) -> ResolvedRef:
+    with tempfile.TemporaryDirectory(dir=ctx.cache.directory("sources")) as scratch:
+        exported = Path(scratch, "ref.tar")
+        commit = export_ref(url, ref, exported)
+        exported.replace(_commit_path(commit, tag, ctx))
+    return ResolvedRef(ref=tag or ref, commit=commit)
+
+
+def stored_path(sha256: str, ctx: Context) -> Path:
+    return ctx.cache.directory("sources") / f"{sha256}.sdist"
+
+
+def _is_stored(sha256: str, ctx: Context) -> bool:
+    path = stored_path(sha256, ctx)
+    return path.exists() and file_digest(path) == sha256
+
+
+def _store(what: str, url: str, sha256: str | None, ctx: Context) -> str:
+    with tempfile.TemporaryDirectory(dir=ctx.cache.directory("sources")) as scratch:
+        partial = Path(scratch, "download")
+        digest = download(url, partial, what)
+        if sha256 not in (None, digest):
+            raise FetchFailed(
+                f"The sha256 of {what} is {digest}, but the recipe pins {sha256}.",
+                "If the pin is right, the server gave another file: do not build from it.",
+            )
+        partial.replace(stored_path(digest, ctx))
+    return digest
+
+
+def _commit_path(commit: str, tag: str | None, ctx: Context) -> Path:
+    # The tag is part of the name, so that a changed tag is checked again.
+    return ctx.cache.directory("sources") / f"{commit}-{json_digest(tag)[:8]}.tar"
+
+
+def _fetch_commit(what: str, url: str, commit: str, tag: str | None, ctx: Context) -> Path:
+    archive = _commit_path(commit, tag, ctx)
+    if not archive.exists():
+        ctx.require_network(what)
+        export_commit(url, commit, tag, archive)
+    return archive
+
+
+def _released(recipe: Recipe, ref: str, ctx: Context) -> Pin | None:
+    try:
+        version = Version(ref)
+    except InvalidVersion:
+        return None
+    if "." not in ref:
+        return None  # digits alone are more likely a commit
+    digest = download_sdist(recipe.project, str(version), None, ctx)
+    return Pin(version=str(version), sdist_sha256=digest) if digest else None
+
+
+def _from_git(recipe: Recipe, ref: str, ctx: Context) -> Pin:
+    url = next(filter(None, (pin.git for pin in recipe.pin)), None)
+    if url is None:
+        raise BadInput(
+            f"{recipe.name} has no sdist for {ref}, and its recipe names no repository.",
+            "Add `git` to the recipe's pin, or use --source.",
+        )
+    commit = str(store_ref(url, ref, None, ctx).commit)
+    version = _version_in(_commit_path(commit, None, ctx), recipe)
+    return Pin(version=version, git=url, commit=commit)
+
+
+def _version_in(archive: Path, recipe: Recipe) -> str:
+    """Read the version without running anything. With no version file, take the first pin's."""
+    name = recipe.version_file
+    if name is None:
+        return recipe.pin[0].version
+    text = read_member(archive, name)
+    match = re.search(r"""(?:\A\s*|^\W*version\W*=\s*["'])(\d[\w.!]*)""", text, re.MULTILINE)
+    try:
+        return str(Version(match[1] if match else ""))
+    except InvalidVersion:
+        raise BadInput(
+            f"No version was found in {name} of that source.", "Correct the recipe's version-file."
+        ) from None
+
+
+def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.mode = 0o755 if member.mode & 0o100 else 0o644
+    member.mtime = member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    return member
+
+
+def unpack_source(archive: Path, patches: tuple[Patch, ...], tree: Path) -> None:
+    tree.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=tree.parent) as scratch:
+        try:
+            with tarfile.open(archive) as tar:
+                # A pass of its own, so that nothing is written before a refusal.
+                sizes = accumulate(member.size for member in tar)
+                for count, size in enumerate(sizes, start=1):
+                    refuse_oversized(archive, count, size)
+                tar.extractall(scratch, filter="data")
+        except tarfile.FilterError as error:
+            message = f"{archive} has an entry that is not safe to unpack: {error}."
+            raise FetchFailed(message, "Do not build from this source.") from None
+        except (tarfile.TarError, EOFError, zlib.error) as error:
+            raise FetchFailed(
+                f"Could not unpack {archive}: {error}.", "Delete that file and run again."
+            ) from None
+        roots = list(Path(scratch).iterdir())
+        if len(roots) != 1 or not roots[0].is_dir() or roots[0].is_symlink():
+            raise FetchFailed(
+                f"{archive} does not hold exactly one directory.", "Pin another archive."
+            )
+        roots[0].rename(tree)
+    for patch in patches:
+        _apply(patch, tree)
+    _normalise(tree)
+
+
+def read_member(archive: Path, name: str) -> str:
+    """The text of a file below the archive's one directory; empty if there is no such file."""
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            if member.name.partition("/")[2] == name and (file := tar.extractfile(member)):
+                return file.read().decode(errors="replace")
+    return ""
+
+
+def _apply(patch: Patch, tree: Path) -> None:
+    """Apply a patch with git, which allows no fuzz: every line of context must match."""
+    result = git(
+        tree, "apply", "--whitespace=nowarn", "--no-ignore-whitespace", stdin=patch.content
+    )
+    if result.returncode != 0:
+        raise BuildFailed(
+            f"The patch {patch.name} does not apply:\n{result.stderr.decode(errors='replace')}",
+            "Update the patch for this version of the source, or take it out of the recipe.",
+        )
+
+
+def _normalise(tree: Path) -> None:
+    for path in (tree, *tree.rglob("*")):
+        if not path.is_symlink():
+            path.chmod(0o755 if path.is_dir() or path.stat().st_mode & 0o100 else 0o644)
+            os.utime(path, (SOURCE_DATE_EPOCH, SOURCE_DATE_EPOCH))

@@ -1,0 +1,106 @@
+"""What checks find, and the report that collects it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+
+from cuwheels.errors import CheckFailed
+
+
+class Code(StrEnum):
+    """The kinds of finding. Programs match on these values, so they never change."""
+
+    ARCH_LIST = "arch-list"
+    COMPILER_CRASH = "compiler-crash"
+    CONTENTS = "contents"
+    CPU_FEATURES = "cpu-features"
+    CUDA_MISMATCH = "cuda-mismatch"
+    CUDA_RUNTIME = "cuda-runtime"
+    CXX_STANDARD = "cxx-standard"
+    CXX11_ABI = "cxx11-abi"
+    DAMAGED = "damaged"
+    DISK_FULL = "disk-full"
+    DRIVER_TOO_OLD = "driver-too-old"
+    GLIBC = "glibc"
+    GPU_CHECK = "gpu-check"
+    HOST_COMPILER = "host-compiler"
+    IMPORT = "import"
+    LIBSTDCXX = "libstdcxx"
+    METADATA = "metadata"
+    MISSING_SOURCE = "missing-source"
+    NO_KERNEL_IMAGE = "no-kernel-image"
+    NOT_FROM_SOURCE = "not-from-source"
+    NOT_ISOLATED = "not-isolated"
+    OUT_OF_MEMORY = "out-of-memory"
+    PATH_LEAK = "path-leak"
+    PTX_TOO_NEW = "ptx-too-new"
+    PYTHON_TAG = "python-tag"
+    REPLACES_TORCH = "replaces-torch"
+    SMOKE_TEST = "smoke-test"
+    TIMEOUT = "timeout"
+    TOO_LARGE = "too-large"
+    TOOLKIT_LAYOUT = "toolkit-layout"
+    TORCH_ABI = "torch-abi"
+    TRITON_PTXAS = "triton-ptxas"
+    UNKNOWN_ERROR = "unknown-error"
+    UNRESOLVED = "unresolved"
+    URL_ENCODING = "url-encoding"
+    VERSION_CONFLICT = "version-conflict"
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: Code
+    message: str
+    fix: str
+    severity: Literal["error", "warning", "unknown"] = "error"
+    """`unknown` means that it could not be checked, which is never a pass."""
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    name: str
+    wheel: str
+    """The name of its package, or of several that were checked together."""
+    status: Literal["passed", "failed", "unknown"]
+    findings: list[int] = field(default_factory=list)
+    """Their places in the list of all findings, from 0."""
+
+
+@dataclass
+class CheckReport:
+    checks: list[CheckResult] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    def add(self, name: str, wheel: str, findings: Iterable[Finding]) -> None:
+        """Record one check. A warning does not keep it from passing."""
+        found, start = list(findings), len(self.findings)
+        self.findings += found
+        places = list(range(start, len(self.findings)))
+        if errors_in(found):
+            self.checks.append(CheckResult(name, wheel, "failed", places))
+        elif any(finding.severity == "unknown" for finding in found):
+            self.checks.append(CheckResult(name, wheel, "unknown", places))
+        else:
+            self.checks.append(CheckResult(name, wheel, "passed", places))
+
+    def findings_of(self, name: str) -> list[Finding]:
+        return [self.findings[n] for c in self.checks if c.name == name for n in c.findings]
+
+    def summary(self) -> list[str]:
+        """A line for each status that a wheel's checks have."""
+        names: dict[tuple[str, str], list[str]] = {}
+        for check in self.checks:
+            names.setdefault((check.wheel, check.status), []).append(check.name)
+        return [f"{wheel}: {status}: {', '.join(own)}." for (wheel, status), own in names.items()]
+
+
+def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "error"]
+
+
+def fail_on_errors(findings: Iterable[Finding], outcome: str) -> None:
+    if errors := errors_in(findings):
+        listed = "\n".join(f"[{error.code}] {error.message}" for error in errors)
+        raise CheckFailed(listed, f"{errors[0].fix}\n{outcome}")

@@ -1,1 +1,0 @@
-"""From the wheel that upstream builds to the one that users get."""

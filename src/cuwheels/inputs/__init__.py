@@ -1,1 +1,0 @@
-"""Sources and toolchains, fetched by hash into the cache."""

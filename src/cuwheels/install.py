@@ -1,0 +1,196 @@
+"""Picking the published wheel that fits a user's environment, and installing it."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import quote
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from cuwheels.catalog import load_recipe, recipe_names
+from cuwheels.checks.checker import check
+from cuwheels.checks.distribution import read_wheel
+from cuwheels.checks.tags import why_not_installable
+from cuwheels.checks.target_env import TargetEnv, user_env
+from cuwheels.context import Context
+from cuwheels.doctor import check_hardware
+from cuwheels.errors import BadInput, CheckFailed
+from cuwheels.fetch.http import download, local_path, project_files, read_url
+from cuwheels.findings import Finding, errors_in
+from cuwheels.machine import Hardware
+from cuwheels.publish.listing import LISTING_FILE, IndexEntry, read_listing
+from cuwheels.text import without_logins
+from cuwheels.userenv.environment import UserEnv, install_in, probing
+from cuwheels.wheel.dist import report_beside
+
+MOST_DOWNLOADS = 4
+MOST_EXPLAINED = 3
+
+
+@dataclass(frozen=True)
+class AvailableWheel:
+    file: str
+    url: str
+    sha256: str | None
+    entry: IndexEntry | None = None
+    """What a site's listing says, which can rule the wheel out with no download."""
+
+    def fetch(self, directory: Path) -> Path:
+        path = directory / self.file
+        digest = download(self.url, path, self.file)
+        if self.sha256 not in (None, digest):
+            raise CheckFailed(
+                f"The sha256 of {self.file} is {digest}, but its index says {self.sha256}.",
+                "Nothing was installed. Try again, and then tell whoever publishes it.",
+            )
+        return path
+
+
+def install_packages(
+    names: Sequence[str], index: str, user: UserEnv, hardware: Hardware, ctx: Context
+) -> tuple[list[str], list[Finding]]:
+    """Return the file names of the wheels that were installed, and any warnings about them."""
+    wanted = [requirement for name in names for requirement in _requirements(name)]
+    user.cuda_torch()
+    wheels, findings = [], list(check_hardware(hardware))
+    with (
+        probing(user) as probe,
+        tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as scratch,
+    ):
+        if failure := probe.failure:
+            raise BadInput(f"torch cannot be imported: {failure.summary}", "Run `cuwheels doctor`.")
+        env = user_env(user, probe, hardware, ctx)
+        for each in wanted:
+            wheel, own = _choose(each, _available(index, each.name), env, Path(scratch))
+            wheels.append(wheel)
+            findings += own
+        ctx.events.stage(f"install into {user.executable}")
+        install_in(user, wheels, ctx)
+    return [wheel.name for wheel in wheels], findings
+
+
+def _requirements(text: str) -> list[Requirement]:
+    """A recipe may give several wheels, under other names than its own."""
+    try:
+        asked = Requirement(text)
+    except InvalidRequirement:
+        raise BadInput(f"'{text}' is not a package.", "Write it like flash-attn==2.8.3.") from None
+    name = canonicalize_name(asked.name)
+    tagged, *beside = load_recipe(name).recipe.wheel_names if name in recipe_names() else [name]
+    return [Requirement(f"{tagged}{asked.specifier}"), *map(Requirement, beside)]
+
+
+def _available(index: str, project: str) -> list[AvailableWheel]:
+    """The wheels of a project that a site, a plain index or a directory has."""
+    base = (index if "://" in index else Path(index).expanduser().absolute().as_uri()).rstrip("/")
+    directory = local_path(base) if base.startswith("file:") else None
+    if not (directory.is_dir() if directory else base.startswith(("http://", "https://"))):
+        raise BadInput(f"{without_logins(index)} is no directory or URL.", "Check --index.")
+    content = read_url(f"{base}/{LISTING_FILE}", "the index")
+    # A plain index may answer with the page of a project by that name.
+    if content and (directory or b'"wheels"' in content[:4096]):
+        entries = [
+            e for e in read_listing(content, without_logins(index)).wheels if e.yanked is None
+        ]
+        found = [
+            AvailableWheel(e.file, e.url or f"{base}/{quote(e.path)}", e.sha256, e) for e in entries
+        ]
+    else:
+        found = _in_dir(directory) if directory else _on_index(base, project)
+    return [each for each in found if _project_of(each.file) == project]
+
+
+def _in_dir(directory: Path) -> list[AvailableWheel]:
+    wheels = sorted([*directory.glob("*.whl"), *directory.glob("*/*.whl")])
+    return [
+        AvailableWheel(wheel.name, wheel.as_uri(), report_beside(wheel).get("sha256"))
+        for wheel in wheels
+    ]
+
+
+def _on_index(base: str, project: str) -> list[AvailableWheel]:
+    files = project_files(project, "wheel", base)
+    return [
+        AvailableWheel(f.filename, f.url, f.digests.get("sha256")) for f in files if not f.is_yanked
+    ]
+
+
+def _project_of(file: str) -> str | None:
+    with suppress(InvalidWheelFilename):
+        return parse_wheel_filename(file)[0] if Path(file).name == file else None
+    return None
+
+
+def _choose(
+    wanted: Requirement,
+    offers: list[AvailableWheel],
+    env: TargetEnv,
+    directory: Path,
+) -> tuple[Path, list[Finding]]:
+    """Names and listings only order the wheels and rule some out. The binaries decide."""
+    ordered = sorted(offers, key=lambda offer: _preference(offer, env), reverse=True)
+    refused, downloads = [], 0
+    for offer in ordered:
+        reasons = list(_known_reasons(offer, wanted, env))
+        if not reasons and (downloads < MOST_DOWNLOADS or offer.url.startswith("file:")):
+            env.ctx.events.stage(f"check {offer.file}")
+            path, downloads = offer.fetch(directory), downloads + 1
+            dists = [read_wheel(path)]
+            findings = check(dists, replace(env, added=dists)).findings
+            if not (reasons := [error.message for error in errors_in(findings)][:1]):
+                return path, findings
+            path.unlink()
+        if reasons:
+            refused.append((offer.file, reasons))
+    nearest = sorted(refused, key=lambda pair: len(pair[1]))[:MOST_EXPLAINED]
+    lines = [f"  {file}: {' '.join(reasons)}" for file, reasons in nearest]
+    head = "No wheel of {} fits. The nearest:" if offers else "The index has no wheel of {}."
+    command = env.build_command(wanted.name)
+    raise CheckFailed("\n".join([head.format(wanted.name), *lines]), f"To build one: {command}")
+
+
+def _additions(version: Version) -> list[str]:
+    """What a cuwheels tag has after its stack's part: a variant, or other targets."""
+    match = re.search(r"\btorch\d[\w.]*?\.cu\d+\.(.+)", version.local or "")
+    return match[1].split(".") if match else []
+
+
+def _preference(offer: AvailableWheel, env: TargetEnv) -> tuple[object, ...]:
+    """A wheel for this very torch first; then the newest; then the full one."""
+    _, version, build, _ = parse_wheel_filename(offer.file)
+    torch = Version(env.torch.version) if env.torch else Version("0")
+    local = f"{version.local}."
+    closeness = [f"torch{torch.public}." in local, f"torch{torch.major}.{torch.minor}" in local]
+    return *closeness, Version(version.public), -len(_additions(version)), build
+
+
+def _known_reasons(offer: AvailableWheel, wanted: Requirement, env: TargetEnv) -> Iterator[str]:
+    _, version, _, tags = parse_wheel_filename(offer.file)
+    if not wanted.specifier.contains(version, prereleases=True):
+        yield f"It is not {wanted.specifier}."
+    variants = [word for word in _additions(version) if not re.match(r"sm\d", word)]
+    if variants and "+" not in str(wanted.specifier):
+        yield f"It is the {variants[0]} variant, which you get by naming its whole version."
+    if why := why_not_installable(tags, env):
+        yield f"It is {why[1]}."
+    entry, torch = offer.entry, env.torch
+    if (
+        entry
+        and entry.cuda
+        and torch
+        and torch.cuda
+        and Version(entry.cuda).major != Version(torch.cuda).major
+    ):
+        yield f"It is for CUDA {entry.cuda}, and torch has {torch.cuda}."
+    required, has = entry and entry.requires_torch, env.packages.get("torch")
+    if required and has and not SpecifierSet(required).contains(has, prereleases=True):
+        yield f"It requires torch{required}, not {has}."
+    for gpu in map(str, env.hardware.gpus):
+        if entry and gpu in entry.gpus and entry.gpus[gpu].route == "none":
+            yield f"It has no code for {gpu}."

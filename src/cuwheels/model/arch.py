@@ -1,0 +1,135 @@
+"""GPU architectures: every spelling of them, and which code runs on which GPU."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from cuwheels.errors import BadInput
+
+# A name stands for its GPUs. Unlike in torch, it does not also ask for PTX.
+GENERATIONS = {
+    "maxwell": "5.0 5.2",
+    "pascal": "6.0 6.1",
+    "volta": "7.0",
+    "turing": "7.5",
+    "ampere": "8.0 8.6",
+    "ampere+tegra": "8.7",
+    "ada": "8.9",
+    "lovelace": "8.9",
+    "hopper": "9.0",
+    "blackwell": "10.0 10.3 12.0 12.1",
+    "blackwell+tegra": "11.0",
+}
+# Tegra chips share no machine code with other GPUs.
+TEGRA = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1), (11, 0)}
+_TOKEN = re.compile(r"(sm_?|compute_?)?([3-9]|[1-9][0-9])\.?([0-9])([af]?)(\+ptx)?")
+_SPELLINGS = "Write architectures like 8.6, 86, sm_86, 9.0a, 12.0f, 9.0+PTX, Hopper or native."
+Route = Literal["native", "compatible", "ptx", "none"]
+
+
+@dataclass(frozen=True, order=True)
+class Arch:
+    """A GPU's compute capability, or a target to compile for."""
+
+    major: int
+    minor: int
+    suffix: str = ""
+    ptx: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}{self.suffix}{'+PTX' if self.ptx else ''}"
+
+    @property
+    def digits(self) -> str:
+        return f"{self.major}{self.minor}{self.suffix}"
+
+    @property
+    def sm(self) -> str:
+        return f"sm_{self.digits}"
+
+    @property
+    def compute(self) -> str:
+        return f"compute_{self.digits}"
+
+    @property
+    def gpu(self) -> "Arch":
+        return Arch(self.major, self.minor)
+
+    def cubin_runs_on(self, gpu: "Arch") -> bool:
+        if self.gpu == gpu.gpu:
+            return True
+        if self.suffix == "a" or {(self.major, self.minor), (gpu.major, gpu.minor)} & TEGRA:
+            return False
+        return self.major == gpu.major and self.minor < gpu.minor
+
+    def ptx_runs_on(self, gpu: "Arch") -> bool:
+        return self.cubin_runs_on(gpu) if self.suffix else self.gpu <= gpu.gpu
+
+
+def code_for(gpu: Arch, cubins: Iterable[Arch], ptx: Iterable[Arch]) -> tuple[Route, Arch | None]:
+    """The one rule for whether a GPU is served: which code the driver would pick, and how."""
+    if cubin := max((target for target in cubins if target.cubin_runs_on(gpu)), default=None):
+        return "native" if cubin.gpu == gpu else "compatible", cubin
+    if virtual := max((target for target in ptx if target.ptx_runs_on(gpu)), default=None):
+        return "ptx", virtual
+    return "none", None
+
+
+def serves(targets: Sequence[Arch], gpu: Arch) -> bool:
+    """Whether a build for a list such as "8.0 9.0+PTX" runs on the GPU."""
+    return code_for(gpu, targets, [target for target in targets if target.ptx])[0] != "none"
+
+
+def parse_archs(text: str, native: Callable[[], list[str]] = list) -> tuple[Arch, ...]:
+    """Parse a list of architectures, calling `native` only if the list asks for it."""
+    archs: set[Arch] = set()
+    for token in re.findall(r"[^\s;,\"']+", re.sub(r"\s*\+\s*", "+", text)):
+        name = token.lower().removesuffix("+ptx")
+        if name == "native" or name in GENERATIONS:
+            gpus = sorted(
+                map(parse_arch, native() if name == "native" else GENERATIONS[name].split())
+            )
+            if not gpus:
+                raise BadInput(
+                    "'native' needs a GPU, and none was found.",
+                    "Name the GPUs instead, as in --archs 8.6.",
+                )
+            archs.update(gpus[:-1], [replace(gpus[-1], ptx=name != token.lower())])
+        else:
+            archs.add(parse_arch(token))
+    if not archs:
+        raise BadInput(f"The architecture list {text!r} is empty.", _SPELLINGS)
+    return merge_archs(archs)
+
+
+def parse_arch(token: str) -> Arch:
+    match = _TOKEN.fullmatch(token.strip().lower())
+    if not match:
+        raise BadInput(f"{token!r} is not a GPU architecture.", _SPELLINGS)
+    prefix, major, minor, suffix, ptx = match.groups()
+    arch = Arch(int(major), int(minor), suffix, bool(ptx) or (prefix or "").startswith("compute"))
+    first_major = {"a": 9, "f": 10}.get(suffix, 0)
+    if arch.major < first_major:
+        raise BadInput(
+            f"{token!r} does not exist: the suffix '{suffix}' starts at {first_major}.0.",
+            f"Write {arch.gpu}.",
+        )
+    return arch
+
+
+def merge_archs(archs: Iterable[Arch]) -> tuple[Arch, ...]:
+    """Sort, dropping repeats; 9.0+PTX already includes 9.0."""
+    unique = set(archs)
+    return tuple(sorted(a for a in unique if a.ptx or replace(a, ptx=True) not in unique))
+
+
+def dialects(targets: Iterable[Arch]) -> dict[str, str]:
+    """The target list as each build system spells it, by its placeholder in recipes."""
+    targets = tuple(targets)
+    return {
+        "archs_torch": ";".join(map(str, targets)),
+        "archs_spaced": " ".join(map(str, targets)),
+        "archs_digits": ";".join(arch.digits for arch in targets),
+        "archs_cmake": ";".join(arch.digits + ("" if arch.ptx else "-real") for arch in targets),
+    }

@@ -1,0 +1,149 @@
+"""Compatibility facts about torch builds, CUDA toolkits and GPUs, from `facts.toml`."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from cuwheels.model.arch import Arch, parse_arch, parse_archs, serves
+
+FACT_NAMES = {
+    "python": "Python",
+    "cudnn": "cuDNN",
+    "nccl": "NCCL",
+    "archs_linux": "Archs, Linux wheel",
+    "archs_windows": "Archs, Windows wheel",
+    "minimum_driver": "Minimum driver",
+    "toolkit_driver_linux": "Toolkit driver, Linux",
+    "toolkit_driver_windows": "Toolkit driver, Windows",
+    "index": "Wheel index",
+}
+
+
+@dataclass(frozen=True)
+class Fact:
+    value: str | None = None
+    status: str = "unknown"
+    source: str | None = None
+    date: str | None = None
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """One official build: a torch release with a CUDA version."""
+
+    torch: str
+    cuda: str
+    on_pypi: bool
+    facts: dict[str, Fact]
+
+    def has_python(self, python: str) -> bool | None:
+        span = re.match(r"(\S+) to ([\d.]+)", self.facts["python"].value or "")
+        return Version(span[1]) <= Version(python) <= Version(span[2]) if span else None
+
+    def serves(self, gpu: Arch) -> bool | None:
+        if (archs := self.facts["archs_linux"].value) is None:
+            return None
+        return serves(parse_archs(archs), gpu)
+
+    def runs_on_driver(self, branch: int) -> bool | None:
+        minimum = self.facts["minimum_driver"].value
+        return None if minimum is None else branch >= int(minimum)
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    gpus: tuple[Arch, ...]
+    newest_gcc: int
+
+
+def release_of(version: str) -> str:
+    """2.12.0 and 2.12.0.dev20260301+cu130 are both of release 2.12."""
+    parsed = Version(version)
+    return f"{parsed.major}.{parsed.minor}"
+
+
+def pairings(torch: str | None = None) -> list[Pairing]:
+    return [
+        Pairing(release, cuda, cuda == builds["pypi"], _facts_of(release, cuda))
+        for release, builds in _data()["torch"].items()
+        for cuda in builds["cuda"].split()
+        if torch is None or release == release_of(torch)
+    ]
+
+
+def matching_pairings(
+    torch: str | None, cuda: str | None, gpu: Arch | None, driver: int | None
+) -> list[Pairing]:
+    """The builds that are not known to lack the GPU or to need a newer driver."""
+    return [
+        pairing
+        for pairing in pairings(torch)
+        if cuda is None or f"{pairing.cuda}.".startswith(f"{cuda}.")
+        if gpu is None or pairing.serves(gpu) is not False
+        if driver is None or pairing.runs_on_driver(driver) is not False
+    ]
+
+
+def comes_with_torch(name: str) -> bool:
+    """Whether torch pins this package exactly, so that another version means another torch."""
+    return name in ("torch", "triton", "cuda-toolkit") or name.startswith("nvidia-")
+
+
+def cuda_in_name(text: str) -> str | None:
+    """12.6, from a local tag or an index URL that ends in cu126."""
+    match = re.search(r"\bcu(1\d)(\d)\b", text.replace("%2B", "+"))
+    return f"{match[1]}.{match[2]}" if match else None
+
+
+def torch_index(cuda: str, nightly: bool = False) -> str:
+    template: str = next(row["index"] for row in _data()["facts"]["rows"] if "index" in row)
+    tag = f"cu{release_of(cuda).replace('.', '')}"
+    return template.format(cu=f"nightly/{tag}" if nightly else tag)
+
+
+def known_toolkit(cuda: str) -> Toolkit | None:
+    row = _data()["toolkit"].get(release_of(cuda))
+    return Toolkit(parse_archs(row["gpus"]), row["gcc"]) if row else None
+
+
+def driver_for_toolkit(cuda: str) -> int | None:
+    driver: int | None = _data()["toolkit"].get(release_of(cuda), {}).get("driver")
+    return driver
+
+
+def minimum_driver(cuda: str) -> int | None:
+    """The oldest driver branch that runs cubins of this CUDA major."""
+    major = f"{Version(cuda).major}."
+    rows = (row for row in _data()["facts"]["rows"] if "minimum_driver" in row)
+    return next((int(row["minimum_driver"]) for row in rows if row["cuda"].startswith(major)), None)
+
+
+def driver_for_ptx(isa: tuple[int, int]) -> int | None:
+    """The oldest driver branch that compiles such PTX; None if it is newer than any known."""
+    rows = _data()["toolkit"].values()
+    return next((row["driver"] for row in rows if Version(row["isa"]).release >= isa), None)
+
+
+def gpu_examples() -> dict[Arch, str]:
+    return {parse_arch(gpu): names for gpu, names in _data()["gpu"].items()}
+
+
+def _facts_of(torch: str, cuda: str) -> dict[str, Fact]:
+    facts = dict.fromkeys(FACT_NAMES, Fact())
+    for row in _data()["facts"]["rows"]:
+        if torch in row.get("torch", torch).split() and cuda in row.get("cuda", cuda).split():
+            source = _data()["source"][row["source"]]
+            for name in row.keys() & facts.keys():
+                value = torch_index(cuda) if name == "index" else row[name]
+                facts[name] = Fact(value, source["status"], source["where"], source["date"])
+    return facts
+
+
+@cache
+def _data() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name("facts.toml").read_text(encoding="utf-8"))

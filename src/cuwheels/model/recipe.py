@@ -1,0 +1,312 @@
+"""A recipe: how to build one package."""
+
+import re
+from collections.abc import Iterable
+from string import Template
+from typing import Annotated, Literal, Self
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from cuwheels.errors import BadInput, NoPin
+from cuwheels.model.base import (
+    PATH_PLACEHOLDERS,
+    PLAN_PLACEHOLDERS,
+    STACK_PLACEHOLDERS,
+    ArchList,
+    Model,
+    RequirementText,
+    SpecifierText,
+    check_placeholders,
+    suggest,
+    with_placeholders,
+)
+from cuwheels.model.components import Component
+from cuwheels.model.sources import ExtraSource, Pin
+from cuwheels.model.stack import Stack
+from cuwheels.platforms import PLATFORMS, Platform
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+# One word of a local version, which must not read as a target.
+VARIANT_NAME = r"^[a-z]+$"
+
+
+def _requirement(text: str) -> str:
+    Requirement(Template(text).substitute(dict.fromkeys(STACK_PLACEHOLDERS, "1")))
+    return text
+
+
+def _known_platform(name: str) -> str:
+    if name not in PLATFORMS:
+        raise ValueError(f"the platforms are {', '.join(PLATFORMS)}")
+    return name
+
+
+def _safe_in_a_shell(flag: str) -> str:
+    if found := re.search(r"[$`;&|<>\\\"'\n]", flag):
+        raise ValueError(f"nvcc hands its flags to a shell, so they may not hold {found[0]!r}")
+    return flag
+
+
+StackRequirement = Annotated[
+    str, with_placeholders(*STACK_PLACEHOLDERS), AfterValidator(_requirement)
+]
+
+
+class BuildTable(Model):
+    requires: tuple[RequirementText, ...] = ("setuptools", "wheel", "ninja")
+    """What the build needs from PyPI besides torch."""
+    conda: tuple[str, ...] = ()
+    """What it needs from conda-forge, such as "libpng". It finds them in `${prefix}`."""
+    patches: tuple[str, ...] = ()
+    """Patch files, relative to the recipe, applied in order."""
+    env: dict[Variable, str] = Field(default={})
+    """Environment variables. Values may hold placeholders such as `${archs_digits}`."""
+    before: str | None = None
+    """A Python script, relative to the recipe, that runs in the source directory first."""
+    projects: Annotated[tuple[str, ...], Field(min_length=1)] = (".",)
+    """The directories to build a wheel from, relative to the source."""
+    settings: tuple[
+        Annotated[str, with_placeholders(*PLAN_PLACEHOLDERS, *PATH_PLACEHOLDERS)], ...
+    ] = ()
+    """Config settings for the build backend, as `KEY=VALUE`, with placeholders."""
+
+    @field_validator("env")
+    @classmethod
+    def _has_known_placeholders(cls, env: dict[str, str]) -> dict[str, str]:
+        for name, value in env.items():
+            check_placeholders(value, (*PLAN_PLACEHOLDERS, *PATH_PLACEHOLDERS), name)
+        return env
+
+
+class CudaTable(Model):
+    targets: ArchList | None = None
+    """The targets that the package can build, such as "8.0 9.0". By default, any."""
+    suffixes: tuple[Literal["a", "f", "+PTX"], ...] = ("a", "+PTX")
+    """Which suffixes a user may add to a target: `a` (code for that GPU alone), `f` (for its
+    family) and `+PTX` (also code that the driver can compile for later GPUs)."""
+    default_gpus: ArchList | None = None
+    """Limits a default build to these of the stack's GPUs. `--archs` can still name others."""
+    kernels: Literal["planned", "grouped", "fixed", "none"] = "planned"
+    """What the checks expect. `planned`: every CUDA file has exactly the chosen targets.
+    `grouped`: the package picks targets for each group of kernels. `fixed`: it always builds all
+    of `targets`. `none`: it has no compiled kernels."""
+    ptx_only: ArchList | None = None
+    """Targets that the package builds only as PTX, with no machine code."""
+    replace_gencode: bool = False
+    """Put the plan's targets in place of every `-gencode` that the package passes to nvcc."""
+    shared_ptx: tuple[ArchList, ...] = ()
+    """Groups of targets, such as "10.0 12.0". Each group is compiled to PTX once, for its oldest
+    target, and every member is assembled from that."""
+    components: tuple[Component, ...] = ()
+    """Further parts of the toolkit that the build needs: `cufft`, `cufile`, `cupti`, `driver`,
+    `nvjpeg`, `nvml` or `profiler`."""
+    nvcc_flags: tuple[Annotated[str, AfterValidator(_safe_in_a_shell)], ...] = ()
+    """Flags added to every nvcc compile. They may not contain shell metacharacters."""
+    line_info: bool = False
+    """Keep upstream's `-lineinfo`, which only profilers use and which swells the wheel."""
+
+    @model_validator(mode="after")
+    def _names_fixed_targets(self) -> Self:
+        if self.kernels == "fixed" and not self.targets:
+            raise ValueError("fixed kernels need `targets`")
+        return self
+
+
+class CostTable(Model):
+    kernel_files: Annotated[int, Field(gt=0)] | None = None
+    """How many CUDA files are compiled; gives the progress display its total."""
+    cpu_minutes_per_target: Annotated[float, Field(gt=0)] | None = None
+    """Compile time with an empty cache, for estimates."""
+    file_seconds: dict[str, Annotated[float, Field(gt=0)]] = Field(default={})
+    """Compile times by a glob of the file's name, to balance shards. The first match counts."""
+    step_memory_gib: Annotated[float, Field(gt=0)] = 3
+    """Memory to set aside for a compile step until its real peak is known."""
+
+
+class WheelTable(Model):
+    name: Name | None = None
+    """The name of the main wheel, if it is not the recipe's. It gets the tag and the record."""
+    beside: tuple[Name, ...] = ()
+    """Pure Python wheels that the build also makes. They keep upstream's version."""
+    python_tag: Annotated[str, Field(pattern=r"^(py3\d*-none|cp3\d+-abi3)$")] | None = None
+    """Replaces the wheel's Python and ABI tags: `py3-none`, `py3N-none` or `cp3N-abi3`. The
+    checks confirm that it is true."""
+    torch_abi: Literal["exact", "stable", "none"] = "exact"
+    """`exact`: the wheel works only with the stack's torch. `stable`: with that version or newer.
+    `none`: it does not link torch."""
+    requires: tuple[StackRequirement, ...] = ()
+    """Requirements to add, each replacing any of its name. They may hold `${cuda}`."""
+    follows: tuple[Name, ...] = ()
+    """Other recipes that the wheel requires, each at the version that it has on the same stack."""
+    bundle: tuple[str, ...] = ()
+    """Libraries from `build.conda`, by glob, to copy into the wheel if it needs them."""
+    rpath: tuple[Annotated[str, Field(pattern=r"^\w[\w-]*(/\w[\w.-]*)*$")], ...] = ()
+    """Where in site-packages the wheel's libraries look for others, such as "nvidia/cu13/lib"."""
+    loaded_first: tuple[str, ...] = ()
+    """Libraries that the package loads before its others, which then need no RPATH to them."""
+    contents: tuple[str, ...] = ()
+    """Files, by glob, that must exist."""
+    for_every_gpu: tuple[str, ...] = ()
+    """With grouped kernels: binaries, by glob, that need a cubin for every target's GPU."""
+    targets: dict[str, ArchList] = Field(default={})
+    """Binaries, by glob, that must exist and hold these targets in place of the planned ones."""
+
+
+class CheckTable(Model):
+    requires: tuple[RequirementText, ...] = ()
+    """What the smoke test needs from PyPI besides torch: the wheel's own dependencies."""
+    smoke: Annotated[str, Field(min_length=1)]
+    """Python code that fails unless the installed wheel works. It must not need a GPU."""
+    gpu: str | None = None
+    """A script, relative to the recipe, that runs a kernel and compares it with plain torch."""
+    seconds: Annotated[float, Field(gt=0)] = 900
+    """How long the smoke test, or the GPU check, may run before it counts as failed."""
+
+
+class Proof(Model):
+    level: Literal[
+        "built and verified",
+        "partly compiled",
+        "checked against upstream's wheel only",
+        "not yet built",
+    ]
+    """How far the recipe has been proven: `built and verified`, `partly compiled`, `checked
+    against upstream's wheel only` or `not yet built`. `plan` warns of all but the first."""
+    detail: str
+    """Exactly what was run, and for which targets."""
+
+
+class Changes(Model):
+    build: BuildTable = BuildTable()
+    cuda: CudaTable = CudaTable()
+    cost: CostTable = CostTable()
+    wheel: WheelTable = WheelTable()
+
+    @model_validator(mode="after")
+    def _keeps_the_lock(self) -> Self:
+        given = self.build.model_fields_set | self.cuda.model_fields_set
+        if locked := sorted(given & {"requires", "conda", "components"}):
+            raise ValueError(f"this cannot change `{locked[0]}`, which has one lock per recipe")
+        if named := sorted(self.wheel.model_fields_set & {"name", "beside", "follows"}):
+            raise ValueError(f"this cannot change `{named[0]}`: make another recipe")
+        return self
+
+
+class Override(Changes):
+    version: SpecifierText = ""
+    """The package versions that it is for, such as "<0.0.33"."""
+    torch: SpecifierText = ""
+    """The torch versions that it is for."""
+    toolkit: SpecifierText = ""
+    """The CUDA versions that it is for."""
+    platform: Annotated[str, AfterValidator(_known_platform)] | None = None
+    """The platform that it is for, named as in a stack's `.lock` directory."""
+
+
+class Variant(Changes):
+    about: str
+    """What it leaves out or adds. `plan` shows it."""
+
+
+class Recipe(Model):
+    format: Literal[1]
+    """The version of this file format: `format = 1`."""
+    name: Name
+    """The package's name on PyPI."""
+    sdist_name: Name | None = None
+    """The PyPI project that holds the sdist, if it has another name."""
+    is_torch: bool = False
+    """This builds torch itself, for a stack that names it as `torch-recipe`."""
+    notes: tuple[Annotated[str, with_placeholders(*PLAN_PLACEHOLDERS)], ...] = ()
+    """What users must know about the wheel. `plan` and `build` show them."""
+    pin: Annotated[tuple[Pin, ...], Field(min_length=1)]
+    """One `[[pin]]` table per version. The first that suits the stack is built."""
+    source: tuple[ExtraSource, ...] = ()
+    """`[[source]]` tables: what the build would otherwise download."""
+    version_file: str | None = None
+    """The source file that holds the version, for builds with `--ref` or `--source`."""
+    build: BuildTable = BuildTable()
+    cuda: CudaTable = CudaTable()
+    cost: CostTable = CostTable()
+    wheel: WheelTable = WheelTable()
+    check: CheckTable
+    """A `[check]` table with the smoke test."""
+    proof: Proof | None = None
+    override: tuple[Override, ...] = ()
+    """`[[override]]` tables, whose `build`, `cuda`, `cost` and `wheel` apply to some versions."""
+    variant: dict[Annotated[str, Field(pattern=VARIANT_NAME)], Variant] = Field(default={})
+    """`[variant.NAME]` tables, named in small letters, that apply with `--variant NAME`."""
+
+    @model_validator(mode="after")
+    def _has_distinct_sources(self) -> Self:
+        if len({source.name for source in self.source}) < len(self.source):
+            raise ValueError("two sources have the same name")
+        return self
+
+    @property
+    def wheel_name(self) -> str:
+        return canonicalize_name(self.wheel.name or self.name)
+
+    @property
+    def wheel_names(self) -> list[str]:
+        return [self.wheel_name, *map(canonicalize_name, self.wheel.beside)]
+
+    @property
+    def project(self) -> str:
+        return self.sdist_name or self.name
+
+    def pin_for(self, stack: Stack) -> Pin:
+        torch = Version(stack.torch).base_version
+        for pin in self.pin:
+            if _within(torch, pin.torch) and _within(stack.cuda, pin.cuda):
+                return pin
+        raise NoPin(
+            f"{self.name} has no pin for torch {stack.torch} with CUDA {stack.cuda} yet.",
+            "Name a version with --ref, choose another --stack, or add a [[pin]] to the recipe.",
+        )
+
+    def applied(
+        self, stack: Stack, platform: Platform, version: str | None = None, variant: str = ""
+    ) -> "Recipe":
+        """The recipe with its overrides and a variant. `version` selects those that name one."""
+        if variant and variant not in self.variant:
+            fix = suggest(variant, self.variant) if self.variant else "Leave out --variant."
+            raise BadInput(f"{self.name} has no variant '{variant}'.", fix)
+        changes: list[Changes] = [
+            override
+            for override in self.override
+            if (_within(version, override.version) if version else not override.version)
+            and _within(stack.torch, override.torch)
+            and _within(stack.cuda, override.toolkit)
+            and override.platform in (None, platform.name)
+        ]
+        return self._changed([*changes, self.variant[variant]] if variant else changes)
+
+    def _changed(self, changes: Iterable[Changes]) -> "Recipe":
+        recipe = self
+        for change in changes:
+            names = Changes.model_fields
+            tables = {n: _merged(getattr(recipe, n), getattr(change, n)) for n in names}
+            recipe = recipe.model_copy(update=tables)
+        return recipe
+
+
+def _within(version: str, specifier: str) -> bool:
+    """Whether a version matches. A nightly counts as the release that it leads to."""
+    parsed = Version(version)
+    return SpecifierSet(specifier).contains(parsed.base_version if parsed.is_prerelease else parsed)
+
+
+def _merged(base: Model, override: Model) -> Model:
+    """Apply an override. Patches, flags and tables are added to; anything else is replaced."""
+    changes = {}
+    for name in override.model_fields_set:
+        old, new = getattr(base, name), getattr(override, name)
+        appends = name in ("patches", "nvcc_flags")
+        changes[name] = old | new if isinstance(new, dict) else old + new if appends else new
+    return base.model_copy(update=changes)

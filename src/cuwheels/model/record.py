@@ -1,0 +1,71 @@
+"""The record: what went into a wheel, stored inside it.
+
+It holds nothing about the machine, the runner or the time, which would change the wheel's bytes.
+"""
+
+import re
+from operator import not_
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from cuwheels.errors import BadInput
+from cuwheels.model.base import Model, VersionText, Word, as_version
+from cuwheels.model.lock import CondaPackage, PypiPackage
+from cuwheels.model.sources import ResolvedRef
+
+RECORD_FILE = "cuwheels.json"
+
+
+class SourceRecord(Model):
+    version: VersionText
+    sdist_sha256: str | None = None
+    git: str | None = None
+    commit: str | None = None
+    label: Annotated[str, Field(pattern=r"^((g|src)[0-9a-f]{7,9})?$")] = ""
+    """For a git ref or a local tree, what the version carries to show it."""
+
+
+class TorchBuild(Model):
+    version: VersionText
+    """With its local tag, such as "2.12.0+cu130"."""
+    cuda: str | None
+    commit: str | None
+
+    @classmethod
+    def parse(cls, version_py: str, where: Path) -> "TorchBuild":
+        """Read the text of torch's `version.py`, without importing torch."""
+        values = dict(re.findall(r"(?m)^(\w+)(?::[^=]+)? = ['\"](.*)['\"]$", version_py))
+        if not as_version(version := values.get("__version__", "")):
+            raise BadInput(f"The torch in {where} gives no version.", "Reinstall it.")
+        return cls(version=version, cuda=values.get("cuda"), commit=values.get("git_version"))
+
+
+class Record(Model):
+    format: Literal[1] = 1
+    recipe: Word
+    version: VersionText
+    stack: Word
+    platform: str
+    python: str
+    cuda: VersionText
+    torch: TorchBuild
+    source: SourceRecord
+    patches: dict[str, str]
+    """The sha256 of each patch, by name, in order."""
+    targets: tuple[str, ...]
+    env: dict[str, str]
+    nvcc_flags: tuple[str, ...]
+    line_info: bool
+    conda: dict[str, tuple[CondaPackage, ...]]
+    pypi: dict[str, tuple[PypiPackage, ...]]
+    variant: Annotated[str, Field(pattern=r"^[a-z]*$", exclude_if=not_)] = ""
+    sources: Annotated[dict[str, ResolvedRef], Field(exclude_if=not_)] = Field(default={})
+    """The extra sources, by name."""
+    before: Annotated[str, Field(exclude_if=not_)] = ""
+    """The sha256 of the script that ran before the build."""
+    build_number: Annotated[int, Field(ge=0, exclude_if=not_)] = 0
+    ptx_from: Annotated[dict[str, str], Field(exclude_if=not_)] = Field(default={})
+    """Targets that were assembled from another's PTX."""
+    settings: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()

@@ -1,0 +1,42 @@
+"""The report beside a wheel: how one run made it, and what the checks said."""
+
+from dataclasses import dataclass, field
+
+from cuwheels.findings import CheckResult, Finding
+
+REPORT_SUFFIX = ".report.json"
+
+
+@dataclass(frozen=True)
+class StepRun:
+    tool: str
+    source: str
+    target: str
+    cached: bool = False
+    seconds: float = 0
+    cpu_seconds: float = 0
+    peak_memory: int = 0
+    retries: int = 0
+    started: float = 0
+    """In seconds from the start of the compile stage."""
+    waited: float = 0
+    """For a core and for memory."""
+    on_cluster: bool = False
+
+
+@dataclass(frozen=True)
+class BuildReport:
+    inputs: str
+    """The digest of everything that decides the wheel and its checks."""
+    sha256: str
+    runner: str
+    seconds: float
+    cpu_seconds: float
+    steps_run: int
+    steps_cached: int
+    findings: list[Finding]
+    runs: list[StepRun]
+    checks: list[CheckResult] = field(default_factory=list)
+    beside: dict[str, str] = field(default_factory=dict)
+    """The sha256 of each pure Python wheel that came with it, by file name."""
+    format: int = 1

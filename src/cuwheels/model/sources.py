@@ -1,0 +1,134 @@
+"""Where a recipe's sources come from, and the lock on what it leaves open."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from cuwheels.model.base import Model, Sha256, SpecifierText, VersionText, with_placeholders
+
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+GitUrl = Annotated[str, Field(pattern=r"^[^-]")]
+MAIN_SOURCE = "(main)"  # no extra source can have this name
+
+
+class Pin(Model):
+    version: VersionText
+    """The upstream version, such as "2.8.3"."""
+    sdist_sha256: Sha256 | None = None
+    """The 64 hex digits of the PyPI sdist's hash. If given, the sdist is the source."""
+    git: GitUrl | None = None
+    """The repository's URL."""
+    tag: str | None = None
+    """The release tag. When building from git it must point at `commit`."""
+    commit: Commit | None = None
+    """The full commit, 40 hex digits. If only a tag is known, `cuwheels lock` finds it."""
+    unreleased: bool = False
+    """The commit is no release, so it joins the wheel's version."""
+    torch: SpecifierText = ""
+    """The torch versions that this pin is for, such as ">=2.10"."""
+    cuda: SpecifierText = ""
+    """The toolkits that this pin is for, such as "<14"."""
+
+    @model_validator(mode="after")
+    def _is_pinned(self) -> Self:
+        if not self.sdist_sha256 and not (self.git and (self.commit or self.tag)):
+            raise ValueError("a pin needs either sdist-sha256, or git with a commit or tag")
+        if self.unreleased and not self.commit:
+            raise ValueError("an unreleased pin needs a commit")
+        return self
+
+    @property
+    def identity(self) -> str:
+        return self.sdist_sha256 or self.commit or str(self.tag)
+
+
+def _with_one_group(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(str(error)) from None
+    if groups != 1:
+        raise ValueError("the pattern needs exactly one group")
+    return pattern
+
+
+class ExtraSource(Model):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")]
+    """The build finds it in `${sources}/<name>`."""
+    git: GitUrl | None = None
+    """A repository, taken with its submodules."""
+    url: Annotated[str, Field(pattern=r"^(https?|file)://"), with_placeholders("ref")] | None = None
+    """Or a tar archive. The URL may hold `${ref}`."""
+    ref: str = ""
+    """A tag, a full commit, or the version in the URL."""
+    ref_file: str | None = None
+    """Or the file in the main source where upstream writes that ref."""
+    ref_pattern: Annotated[str, AfterValidator(_with_one_group)] | None = None
+    """A regular expression whose one group is the ref in that file."""
+    optional: bool = False
+    """Leave the source out where the main source names no such ref."""
+    sha256: Sha256 | None = None
+    """The archive's hash. If it is not known, `cuwheels lock` finds it."""
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if bool(self.git) == bool(self.url) or (self.git and self.sha256):
+            raise ValueError("a source needs either git, or url with its sha256 if known")
+        if bool(self.ref_file) != bool(self.ref_pattern) or (self.ref and self.ref_file):
+            raise ValueError("give either ref, or ref-file and ref-pattern")
+        if self.git and not (self.ref or self.ref_file):
+            raise ValueError("a git source needs ref, or ref-file and ref-pattern")
+        return self
+
+
+class ResolvedRef(Model):
+    """What a source's ref resolved to. With no commit and no hash, it is left out."""
+
+    ref: str = ""
+    commit: Commit | None = None
+    sha256: Sha256 | None = None
+
+    @property
+    def is_present(self) -> bool:
+        return bool(self.commit or self.sha256)
+
+
+class SourceLock(Model):
+    """`<recipe>.lock`: the commits and hashes that a recipe could not state itself."""
+
+    format: Literal[1] = 1
+    pins: dict[str, dict[str, ResolvedRef]] = Field(default={})
+    """By the main source's hash, commit or tag, and then by each source's name."""
+
+    def resolved(self, pin: Pin, sources: tuple[ExtraSource, ...]) -> dict[str, ResolvedRef | None]:
+        """Every source that `pin` leaves open; None for those that are not locked either."""
+        locked = self.pins.get(pin.identity, {})
+        main = {} if pin.sdist_sha256 or pin.commit else {MAIN_SOURCE: locked.get(MAIN_SOURCE)}
+        return main | {
+            source.name: _resolved(source, locked.get(source.name)) for source in sources
+        }
+
+
+def _resolved(source: ExtraSource, locked: ResolvedRef | None) -> ResolvedRef | None:
+    if source.sha256 and not source.ref_file:
+        return ResolvedRef(ref=source.ref, sha256=source.sha256)
+    if source.git and re.fullmatch("[0-9a-f]{40}", source.ref):
+        return ResolvedRef(ref=source.ref, commit=source.ref)
+    return locked if locked and (source.ref_file or locked.ref == source.ref) else None
+
+
+@dataclass(frozen=True)
+class SourceChoice:
+    """The source to build: a recipe's pin, or what --ref or --source named."""
+
+    pin: Pin
+    label: str = ""
+    """Joins the local tag when the version alone would not tell it from a release."""
+    left_out: tuple[str, ...] = field(default=(), repr=False)
+    """What a local tree holds that was taken for build output."""
+
+    @classmethod
+    def of(cls, pin: Pin) -> "SourceChoice":
+        return cls(pin, f"g{str(pin.commit)[:9]}" if pin.unreleased else "")

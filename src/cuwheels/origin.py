@@ -1,0 +1,112 @@
+"""Finding the plan behind an existing wheel.
+
+A wheel is data from a stranger. It may only name a recipe or stack that the user already has,
+never a path. Of its record, a build uses only the targets, the variant, the build number and the
+Python version.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from cuwheels.catalog import (
+    DEFAULT_STACK,
+    RecipeFile,
+    StackFile,
+    load_recipe,
+    load_stack,
+    recipe_names,
+    stack_names,
+)
+from cuwheels.errors import BadInput
+from cuwheels.model.arch import parse_archs
+from cuwheels.model.record import Record
+from cuwheels.model.sources import Pin, SourceChoice
+from cuwheels.plan import GpuRequest, Plan, make_plan
+from cuwheels.platforms import platform_named
+from cuwheels.wheel.archive import open_wheel
+
+
+@dataclass(frozen=True)
+class WheelOrigin:
+    """What a wheel says about itself."""
+
+    path: Path
+    name: str
+    python: str | None
+    record: Record | None
+
+
+def read_origin(path: Path) -> WheelOrigin:
+    with open_wheel(path) as wheel:
+        record = wheel.build_record()
+        name = canonicalize_name(wheel.headers("METADATA").get("Name", ""))
+        abi = re.search(r"-cp3(\d\d)-", " ".join(wheel.headers("WHEEL").get_all("Tag", [])))
+    return WheelOrigin(path, name, record.python if record else abi and f"3.{abi[1]}", record)
+
+
+def stack_for(origin: WheelOrigin, chosen: str | None) -> StackFile:
+    if chosen or origin.record is None:
+        return load_stack(chosen or DEFAULT_STACK)
+    if origin.record.stack not in stack_names():
+        raise BadInput(
+            f"{origin.path.name} was built on an unknown stack, '{origin.record.stack}'.",
+            "Pass its file as --stack.",
+        )
+    return load_stack(origin.record.stack)
+
+
+def torch_beside(stack_file: StackFile, python: str, origins: Sequence[WheelOrigin]) -> Path | None:
+    """The wheel of a stack's own torch, which lies beside the wheels that were built on it."""
+    recipe_file = stack_file.torch_recipe()
+    if recipe_file is None or any(
+        origin.name == recipe_file.recipe.wheel_name for origin in origins
+    ):
+        return None
+    version, directory = (
+        make_plan(recipe_file, stack_file, python=python).version,
+        origins[0].path.parent,
+    )
+    pattern = f"torch-{version}-cp{python.replace('.', '')}-*.whl"
+    if (wheel := next(directory.glob(pattern), None)) is None:
+        raise BadInput(
+            f"{stack_file.name} has its own torch, and {directory} holds no {pattern}.",
+            f"Put that wheel there. `cuwheels build {recipe_file.name}` makes it.",
+        )
+    return wheel
+
+
+def recipe_for(origin: WheelOrigin, given: Sequence[RecipeFile]) -> RecipeFile | None:
+    # The recipe of the same name comes first, so that an unrelated one is rarely even read.
+    names = sorted(recipe_names(), key=lambda name: not origin.name.startswith(name))
+    known = chain(given, map(load_recipe, names))
+    return next((each for each in known if origin.name in each.recipe.wheel_names), None)
+
+
+def as_claimed(origin: WheelOrigin) -> SourceChoice | None:
+    """The version that the record claims, with no way to fetch it: for checks, never for builds."""
+    if origin.record is None:
+        return None
+    source = origin.record.source
+    return SourceChoice(Pin.model_construct(version=source.version), source.label)
+
+
+def plan_for(
+    origin: WheelOrigin,
+    stack_file: StackFile,
+    python: str,
+    recipe_file: RecipeFile | None,
+    source: SourceChoice | None,
+) -> Plan | None:
+    if recipe_file is None:
+        return None
+    record = origin.record
+    if record is None:
+        return make_plan(recipe_file, stack_file, None, python, source)
+    gpus = GpuRequest(parse_archs(" ".join(record.targets)), "record") if record.targets else None
+    choices = record.variant, record.build_number, platform_named(record.platform)
+    return make_plan(recipe_file, stack_file, gpus, python, source, None, *choices)

@@ -1,0 +1,179 @@
+"""Turning a user's request into plans, in the order that they are built."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from cuwheels import machine
+from cuwheels.catalog import (
+    DEFAULT_STACK,
+    RecipeFile,
+    StackFile,
+    load_recipe,
+    load_stack,
+    recipe_names,
+    recipes_of,
+    stack_names,
+)
+from cuwheels.context import Context
+from cuwheels.errors import BadInput, CuwheelsError, Unsuited
+from cuwheels.fetch.sources import select_ref, select_tree
+from cuwheels.model.arch import parse_archs
+from cuwheels.model.stack import check_python_version
+from cuwheels.plan import GpuRequest, Plan, make_plan, requested_gpus
+from cuwheels.platforms import DEFAULT_PLATFORM, Platform
+from cuwheels.stacks import stack_for_user, suits_torch
+from cuwheels.toolchain import ask_toolkit
+from cuwheels.userenv.environment import UserEnv
+
+_OMIT = "Leave it out, and the environment decides."
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to build. Whatever is left empty follows the user's environment, or the defaults."""
+
+    recipes: Sequence[str] = ()
+    stacks: Sequence[str] = ()
+    pythons: Sequence[str] = ()
+    archs: str | None = None
+    arch_variable: str | None = None
+    """The value of TORCH_CUDA_ARCH_LIST, if that counts."""
+    variant: str = ""
+    ref: str | None = None
+    source: Path | None = None
+    user: UserEnv | None = None
+    build_number: int = 0
+    platform: Platform = DEFAULT_PLATFORM
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A recipe that could not be planned."""
+
+    recipe: str
+    stack: str
+    python: str
+    error: CuwheelsError
+
+    def __str__(self) -> str:
+        return f"Skipped {self.recipe} on {self.stack}, Python {self.python}: {self.error}"
+
+
+def plan_named(request: Request, ctx: Context) -> list[Plan]:
+    if not request.recipes:
+        raise BadInput("No recipe was named.", f"Choose from: {', '.join(recipe_names())}.")
+    if request.ref and request.source:
+        raise BadInput("--ref and --source both name the source.", "Give only one.")
+    if (request.ref or request.source) and len(request.recipes) > 1:
+        raise BadInput("--ref and --source are for one recipe.", "Build one at a time.")
+    is_chosen = bool(request.stacks or request.user)
+    plans = [
+        _plan(request, recipe_file, stack_file, python, _gpus(request), ctx)
+        for recipe_file in [load_recipe(name) for name in request.recipes]
+        for stack_file in (_stacks(request) if is_chosen else [_usual_stack(recipe_file)])
+        for python in _pythons(request, stack_file)
+    ]
+    _refuse_namesakes({plan.recipe_file.path: plan.name for plan in plans}, "recipe")
+    return plans
+
+
+def plan_all(request: Request, ctx: Context) -> list[Plan | Skipped]:
+    """Plan every recipe of each stack, after those that it depends on."""
+    if request.ref or request.source or request.variant:
+        fix = "Name it, or leave them out."
+        raise BadInput("--ref, --source and --variant are for one recipe.", fix)
+    gpus = _gpus(request)
+    found: list[Plan | Skipped] = []
+    for stack_file in _stacks(request):
+        for recipe_file, python in product(recipes_of(stack_file), _pythons(request, stack_file)):
+            try:
+                if recipe_file.recipe.is_torch:  # the others are built against the whole torch
+                    platform = request.platform
+                    found.append(
+                        make_plan(recipe_file, stack_file, None, python, platform=platform)
+                    )
+                else:
+                    found.append(_plan(request, recipe_file, stack_file, python, gpus, ctx))
+            except BadInput as error:
+                found.append(Skipped(recipe_file.name, stack_file.name, python, error))
+    return found
+
+
+def plan_suitable(request: Request, ctx: Context) -> tuple[list[Plan], list[Skipped]]:
+    """Like `plan_all`, but a recipe may be skipped only for want of a pin, a Python or a GPU."""
+    found = plan_all(request, ctx)
+    plans = [each for each in found if isinstance(each, Plan)]
+    skipped = [each for each in found if isinstance(each, Skipped)]
+    for skip in skipped:
+        if not isinstance(skip.error, Unsuited):
+            raise skip.error
+    if skipped and not plans:
+        raise BadInput(f"No recipe can be planned. {skipped[0].error}", "Check the options.")
+    return plans, skipped
+
+
+def _plan(
+    request: Request,
+    recipe_file: RecipeFile,
+    stack_file: StackFile,
+    python: str,
+    gpus: GpuRequest | None,
+    ctx: Context,
+) -> Plan:
+    source = None
+    if request.source:
+        source = select_tree(recipe_file.recipe, request.source, ctx)
+    elif request.ref:
+        source = select_ref(recipe_file.recipe, request.ref, ctx)
+    lock = stack_file.read_lock("toolchain", request.platform)
+    toolkit = ask_toolkit(lock, ctx) if lock else None
+    choices = request.variant, request.build_number, request.platform
+    return make_plan(recipe_file, stack_file, gpus, python, source, toolkit, *choices)
+
+
+def _stacks(request: Request) -> list[StackFile]:
+    user = request.user
+    if user and not request.stacks:
+        return [stack_for_user(user)]
+    named = [load_stack(name) for name in dict.fromkeys(request.stacks or [DEFAULT_STACK])]
+    _refuse_namesakes({each.path: each.name for each in named}, "stack")
+    if user and not all(suits_torch(each.stack, user.cuda_torch()) for each in named):
+        torch = user.cuda_torch().version
+        raise BadInput(f"{user.executable} has torch {torch}, unlike --stack.", _OMIT)
+    return named
+
+
+def _pythons(request: Request, stack_file: StackFile) -> list[str]:
+    words = [word for text in request.pythons for word in re.split(r"[,;\s]+", text.strip())]
+    named, user = list(dict.fromkeys(map(check_python_version, words))), request.user
+    if user and named not in ([], [user.python]):
+        raise BadInput(f"{user.executable} is Python {user.python}, unlike --python.", _OMIT)
+    return named or [user.python if user else stack_file.stack.pythons[0]]
+
+
+def _gpus(request: Request) -> GpuRequest | None:
+    asked = requested_gpus(request.archs, request.arch_variable, machine.gpu_capabilities)
+    if asked is None and request.user and (own := machine.gpu_capabilities()):
+        return GpuRequest(parse_archs(" ".join(own)), "this machine")
+    return asked
+
+
+def _refuse_namesakes(names: dict[Path, str], kind: str) -> None:
+    """Refuse two files of one name, whose wheels would replace each other."""
+    first: dict[str, Path] = {}
+    for path, name in names.items():
+        if first.setdefault(name, path).resolve() != path.resolve():
+            raise BadInput(
+                f"{first[name]} and {path} are both the {kind} {name}.",
+                "Build them with two commands, each with its own --out.",
+            )
+
+
+def _usual_stack(recipe_file: RecipeFile) -> StackFile:
+    """The stack to use if none is named. For torch itself, it is the one that builds torch."""
+    stacks = map(load_stack, stack_names() if recipe_file.recipe.is_torch else [])
+    own = (each for each in stacks if each.stack.torch_recipe == recipe_file.name)
+    return next(own, None) or load_stack(DEFAULT_STACK)

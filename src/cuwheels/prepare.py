@@ -1,0 +1,123 @@
+"""Getting everything that a build needs onto this machine, and laying it out for a runner."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cuwheels import machine
+from cuwheels.cache import Cache
+from cuwheels.catalog import StackFile
+from cuwheels.context import Context, Events
+from cuwheels.errors import BuildFailed
+from cuwheels.fetch.git import files_of_export
+from cuwheels.fetch.sources import fetch_extra_source, fetch_source, unpack_source
+from cuwheels.model.lock import LockedToolkit, Locks
+from cuwheels.plan import Plan, torch_plan
+from cuwheels.platforms import DEFAULT_PLATFORM
+from cuwheels.resolve import Build, Locker, resolve_plan
+from cuwheels.runners.choose import start_runner
+from cuwheels.runners.runner import HostRunner, Runner, RunnerName
+from cuwheels.runners.user_site import fill_user_site
+from cuwheels.runners.workspace import Workspace, python_workspace, with_toolchain, work_dir
+from cuwheels.toolchain import Installer, install_bubblewrap, install_cuda, install_system_libraries
+from cuwheels.units import GIB
+
+# Both are the least that any build takes, so that no build that would fit is refused.
+FIRST_TOOLCHAIN_GIB, SCRATCH_GIB = 7, 0.25
+
+
+@contextmanager
+def build_workspace(build: Build, runner: Runner, ctx: Context) -> Iterator[Workspace]:
+    """Yield the toolchain, with the patched source in the work directory's `src`."""
+    plan, locks = build.plan, build.locks
+    ctx.events.stage("fetch source")
+    archive, extras = _fetch_sources(build, ctx)
+    with work_dir(plan.name, runner.isolated, ctx) as directory:
+        work = directory / "build"
+        work.mkdir()
+        unpack_source(archive, plan.patches, work / "src")
+        for name, extra in extras.items():
+            unpack_source(extra, (), work / "sources" / name)
+        ctx.events.stage("install toolchain")
+        installer = Installer(ctx, runner.container_path)
+        tools, cuda = installer.tools(locks.toolchain), install_cuda(locks.toolkit, ctx)
+        prefix = installer.prefix(locks.recipe)
+        ctx.events.stage("install torch")
+        python = installer.python(locks.environment("build"))
+        workspace = python_workspace(runner, work, python, ctx.cache.new_log(plan.name))
+        fill_user_site(workspace, plan.python, _repository_files(work / "src", locks))
+        ctx.events.note(f"Log: {workspace.log}")
+        workspace = with_toolchain(workspace, tools, cuda, prefix)
+        yield workspace.with_env(plan.env_in(workspace.path_placeholders(plan.python)))
+
+
+def prefetch(plan: Plan, runner_name: RunnerName, ctx: Context) -> None:
+    """Get all that a build and its checks need, so that they can run offline with any runner."""
+    ctx.events.stage(f"fetch {plan.name}")
+    if torch := torch_plan(plan):
+        prefetch(torch, runner_name, ctx)
+    build = resolve_plan(plan, ctx)
+    _fetch_sources(build, ctx)
+    locks = build.locks
+    install_bubblewrap(locks.toolchain, ctx)
+    install_system_libraries(locks.toolchain, ctx)
+    install_cuda(locks.toolkit, ctx)
+    runner = start_runner(runner_name, plan.stack_file, locks.toolchain, ctx)
+    installer = Installer(ctx, runner.container_path)
+    installer.tools(locks.toolchain)
+    installer.prefix(locks.recipe)
+    installer.python(locks.environment("build"))
+    installer.python(locks.environment("check"))
+
+
+def shell_toolchain(stack_file: StackFile, ctx: Context) -> tuple[Path, Path]:
+    """Install a stack's CUDA_HOME and compilers for a user's own shell, and return both."""
+    toolchain = Locker(stack_file, DEFAULT_PLATFORM, ctx).toolchain()
+    ctx.events.stage("install toolchain")
+    cuda = install_cuda(LockedToolkit.of(toolchain), ctx)
+    return cuda, Installer(ctx, HostRunner().container_path).compilers(toolchain)
+
+
+def check_resources(plan: Plan, ctx: Context, has_cluster: bool) -> None:
+    """Refuse at the start a build that this machine cannot finish."""
+    _check_disk(ctx.cache)
+    if not has_cluster:
+        _check_memory(plan, ctx.events)
+
+
+def _check_disk(cache: Cache) -> None:
+    has_downloads = any(any(cache.directory(name).glob("*/*/*")) for name in ("installed", "uv"))
+    needed = SCRATCH_GIB if has_downloads else FIRST_TOOLCHAIN_GIB
+    if (free := shutil.disk_usage(cache.directory("work")).free / GIB) < needed:
+        raise BuildFailed(
+            f"The disk of {cache.root} has {free:.1f} GiB free, and this build needs at least "
+            f"{needed:g}.",
+            "Make room, as with `cuwheels cache prune --to 10G`, or move CUWHEELS_CACHE.",
+        )
+
+
+def _check_memory(plan: Plan, events: Events) -> None:
+    """Refuse under half the recipe's figure, which is for its worst file and errs high."""
+    free, step = machine.usable_memory() / GIB, plan.recipe.cost.step_memory_gib
+    problem = f"One compiler for {plan.name} can take {step:g} GiB, and {free:.1f} are free."
+    if free < step / 2:
+        raise BuildFailed(problem, "Free some memory, raise its limit, or use --cluster.")
+    if free < step:
+        events.note(f"warning: {problem}")
+
+
+def _fetch_sources(build: Build, ctx: Context) -> tuple[Path, dict[str, Path]]:
+    """The archive of the main source, and those of the others by name."""
+    main = fetch_source(build.plan.recipe.project, build.pin, ctx)
+    return main, {
+        source.name: fetch_extra_source(source, resolved, ctx)
+        for source in build.plan.recipe.source
+        if (resolved := build.extra_sources.get(source.name))
+    }
+
+
+def _repository_files(source: Path, locks: Locks) -> list[Path] | None:
+    """List what git would track, for setuptools-scm: an export has no git, unlike a checkout."""
+    asks_git = any(p.name == "setuptools-scm" for p in locks.environment("build").packages)
+    return files_of_export(source) if asks_git and not (source / "PKG-INFO").exists() else None

@@ -1,0 +1,84 @@
+"""A Hugging Face model repository. It holds the wheels and a card, and serves no index."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from huggingface_hub import CommitOperationAdd, HfApi, get_token, hf_hub_url
+from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError
+from huggingface_hub.hf_api import RepoFile
+
+from cuwheels.files import file_digest
+from cuwheels.publish.listing import LISTING_FILE, Listing
+from cuwheels.publish.pages import markdown, plain_files
+
+CARD_HEAD = "---\ntags:\n- wheels\n- cuda\n---\n"
+FILES_AT_ONCE = 50  # the Hub advises fewer than 100 in a commit
+
+
+class HuggingFace:
+    largest_file = 50 * 10**9
+    most_wheels = 4999  # a directory takes 10,000 files, and each wheel has its metadata beside it
+
+    def __init__(self, repository: str) -> None:
+        self.name, self._repository, self._api = f"hf://{repository}", repository, HfApi()
+
+    def read_listing(self) -> bytes | None:
+        with (
+            _as_os_errors(),
+            suppress(RepositoryNotFoundError, RemoteEntryNotFoundError),
+            self._downloaded(LISTING_FILE) as path,
+        ):
+            return path.read_bytes()
+        return None
+
+    def digests(self, paths: Iterable[str]) -> dict[str, str]:
+        found = {}
+        with _as_os_errors(), suppress(RepositoryNotFoundError):
+            for batch in _batches(list(paths)):
+                for file in self._api.get_paths_info(self._repository, batch):
+                    if isinstance(file, RepoFile):
+                        found[file.path] = file.lfs.sha256 if file.lfs else self._hash(file.path)
+        return found
+
+    def upload(self, files: dict[str, Path]) -> None:
+        for batch in _batches(list(files)):
+            self._commit("Add wheels", {path: files[path] for path in batch})
+
+    def url(self, path: str) -> str:
+        return hf_hub_url(self._repository, path, endpoint=self._api.endpoint)
+
+    def write_index(self, listing: Listing) -> None:
+        card = CARD_HEAD + markdown(listing, hf_repository=self._repository)
+        files = {LISTING_FILE: listing.to_bytes(), "README.md": card.encode()}
+        self._commit("Update the index", files | plain_files(listing))
+
+    def _commit(self, message: str, files: dict[str, Path] | dict[str, bytes]) -> None:
+        additions = [CommitOperationAdd(path, content) for path, content in files.items()]
+        with _as_os_errors():
+            self._api.create_repo(self._repository, exist_ok=True)
+            self._api.create_commit(self._repository, additions, commit_message=message)
+
+    def _hash(self, path: str) -> str:
+        with self._downloaded(path) as file:
+            return file_digest(file)
+
+    @contextmanager
+    def _downloaded(self, path: str) -> Iterator[Path]:
+        """Download past the client's cache, which would answer for a Hub that is down."""
+        with tempfile.TemporaryDirectory() as empty:
+            yield Path(self._api.hf_hub_download(self._repository, path, cache_dir=empty))
+
+
+def _batches(paths: list[str]) -> list[list[str]]:
+    return [paths[at : at + FILES_AT_ONCE] for at in range(0, len(paths), FILES_AT_ONCE)]
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the client's errors share no base class
+        token = get_token()
+        raise OSError(str(error).replace(token, "***") if token else str(error)) from None

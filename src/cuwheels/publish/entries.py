@@ -1,0 +1,196 @@
+"""Reading each wheel of a directory once, for its entry in the listing."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from cuwheels.cache import Cache
+from cuwheels.catalog import RecipeFile, StackFile
+from cuwheels.errors import BadInput, CheckFailed
+from cuwheels.model.arch import Arch
+from cuwheels.model.base import as_version, validate
+from cuwheels.model.facts import cuda_in_name, gpu_examples, torch_index
+from cuwheels.model.record import Record
+from cuwheels.origin import as_claimed, plan_for, read_origin, recipe_for, stack_for
+from cuwheels.plan import Plan
+from cuwheels.platforms import platform_named
+from cuwheels.publish.listing import IndexEntry, Listing, Served
+from cuwheels.text import without_logins
+from cuwheels.wheel.archive import open_wheel
+from cuwheels.wheel.coverage import best_coverage, compression_driver, coverage_of
+from cuwheels.wheel.dist import wheel_digests
+from cuwheels.wheel.elf import Binary
+from cuwheels.wheel.manylinux import oldest_glibc
+from cuwheels.wheel.metadata import torch_specifier
+
+NEW_NUMBER = "What is published is never replaced: build it again with a higher --build-number."
+TOOLS = {"gcc_impl_{subdir}": "gcc", "nvidia-cuda-nvcc": "nvcc", "cuda-nvcc-tools": "nvcc"}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    path: Path
+    entry: IndexEntry
+    is_new: bool
+    plan: Plan | None = None
+
+
+@dataclass(frozen=True)
+class GivenFiles:
+    """Recipes and stacks that the user gave as files, since they do not ship with cuwheels."""
+
+    recipes: Sequence[RecipeFile] = ()
+    stacks: Sequence[StackFile] = ()
+
+    def stack(self, name: str) -> str | None:
+        return next((str(each.path) for each in self.stacks if each.name == name), None)
+
+
+def find_candidates(
+    wheels: list[Path], directory: Path, listing: Listing, given: GivenFiles, cache: Cache
+) -> list[Candidate]:
+    listed = defaultdict(list)
+    for entry in listing.wheels:
+        listed[entry.file, entry.sha256].append(entry)
+    found = []
+    for path, digest in wheel_digests(wheels, directory, cache).items():
+        # A wheel with a record has one place. A pure one may be new to another index.
+        if own := next((entry for entry in listed[path.name, digest] if entry.torch), None):
+            found.append(Candidate(path, own, is_new=False))
+            continue
+        plan = _plan(path, given)
+        stack = re.sub(r"[^\w.+-]|^[.+-]", "_", path.parent.name, flags=re.ASCII)
+        entry = next(iter(listed[path.name, digest]), None) or _describe(path, digest, stack, plan)
+        found.append(
+            Candidate(path, entry if entry.torch else _at(entry, stack, stack), True, plan)
+        )
+    return _without_conflicts([c for each in found for c in _placed(each, found)], listing)
+
+
+def _plan(path: Path, given: GivenFiles) -> Plan | None:
+    origin = read_origin(path)
+    with suppress(BadInput):  # an index needs neither the recipe nor the stack
+        if record := origin.record:
+            stack_file = stack_for(origin, given.stack(record.stack))
+            recipe_file = recipe_for(origin, given.recipes)
+            return plan_for(origin, stack_file, record.python, recipe_file, as_claimed(origin))
+    return None
+
+
+def _placed(candidate: Candidate, everything: list[Candidate]) -> list[Candidate]:
+    """Choose a wheel's indexes. One with no record goes with those beside it that require it."""
+    if candidate.entry.torch:
+        return [candidate]
+    places = {
+        (other.entry.index, other.entry.stack)
+        for other in everything
+        if other.entry.torch and other.is_new and other.path.parent == candidate.path.parent
+        if candidate.entry.project in _required(other.path)
+    }
+    return [replace(candidate, entry=_at(candidate.entry, *place)) for place in sorted(places)] or (
+        [candidate]
+    )
+
+
+def _at(entry: IndexEntry, index: str, stack: str) -> IndexEntry:
+    return entry.model_copy(update={"index": index, "stack": stack, "url": None})
+
+
+def _required(path: Path) -> set[str]:
+    with open_wheel(path) as wheel, suppress(ValueError, RecursionError):
+        texts = wheel.headers("METADATA").get_all("Requires-Dist", [])
+        return {canonicalize_name(Requirement(text).name) for text in texts}
+    return set()
+
+
+def _without_conflicts(found: list[Candidate], listing: Listing) -> list[Candidate]:
+    digests, kept = {entry.path: entry.sha256 for entry in listing.wheels}, []
+    for candidate in found:
+        entry = candidate.entry
+        if digests.get(entry.path, entry.sha256) != entry.sha256:
+            raise CheckFailed(f"The index has other bytes as {entry.path}.", NEW_NUMBER)
+        kept.append(replace(candidate, is_new=entry.path not in digests))
+        digests[entry.path] = entry.sha256
+    return kept
+
+
+def _describe(path: Path, sha256: str, stack: str, plan: Plan | None) -> IndexEntry:
+    """Make a wheel's entry. `stack` is for one with no record; `plan` adds the recipe's notes."""
+    with open_wheel(path) as wheel:
+        record, binaries = wheel.build_record(), wheel.binaries()
+        metadata, headers = wheel.metadata_file("METADATA") or b"", wheel.headers("METADATA")
+    floors = [floor for binary in binaries if (floor := binary.floor("GLIBC"))]
+    if floors:
+        floors.append(str(oldest_glibc(parse_wheel_filename(path.name)[3])))
+    fields = {
+        "index": stack,
+        "stack": stack,
+        "file": path.name,
+        "sha256": sha256,
+        "size": path.stat().st_size,
+        "metadata_sha256": hashlib.sha256(metadata).hexdigest(),
+        "uploaded": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "requires_python": headers["Requires-Python"],
+        "requires_torch": torch_specifier(headers.get_all("Requires-Dist", [])),
+        "glibc": max(floors, key=Version, default=None),
+        "gpus": _gpus(binaries, plan.stack.gpus if plan else (), record.cuda if record else None),
+        "notes": plan.wheel_notes if plan and record else (),
+    }
+    return validate(str(path), fields | (_from_record(record, plan) if record else {}), IndexEntry)
+
+
+def _index_name(record: Record, plan: Plan | None) -> str:
+    """Give a variant an index of its own: its longer tag would hide the full wheel."""
+    parts = (Version(record.version).local or "").split(".")
+    stack_end = max((n for n, part in enumerate(parts) if cuda_in_name(part)), default=len(parts))
+    is_pinned = plan is not None and record.source.commit in {p.commit for p in plan.recipe.pin}
+    label = "" if is_pinned and record.source.commit else record.source.label
+    return "-".join(filter(None, [record.stack, label, *parts[stack_end + 1 :]]))
+
+
+def _from_record(record: Record, plan: Plan | None) -> dict[str, object]:
+    locked = {p.name: p.version for group in record.pypi.values() for p in group}
+    locked |= {p.name: p.version for group in record.conda.values() for p in group}
+    torch = locked.get("torch", record.torch.version)
+    index = plan.stack.torch_index if plan else None
+    if not plan and (cuda := cuda_in_name(torch)) and (version := as_version(torch)):
+        index = torch_index(cuda, version.is_devrelease)
+    source = record.source
+    origin = f"commit {source.commit}" if source.commit else f"sdist sha256 {source.sdist_sha256}"
+    subdir = platform_named(record.platform).conda_subdir
+    tools = {name.format(subdir=subdir): label for name, label in TOOLS.items()}
+    return {
+        "index": _index_name(record, plan),
+        "stack": record.stack,
+        "python": record.python,
+        "torch": torch,
+        # A login belongs to the builder.
+        "torch_index": index and without_logins(index),
+        "cuda": record.cuda,
+        "source": origin,
+        "built_with": {"torch": record.torch.version}
+        | {label: locked[name] for name, label in tools.items() if name in locked},
+    }
+
+
+def _gpus(binaries: list[Binary], of_stack: Sequence[Arch], cuda: str | None) -> dict[str, Served]:
+    if not (with_code := [binary for binary in binaries if binary.has_device_code]):
+        return {}
+    served = {}
+    for gpu in sorted({*gpu_examples(), *(g.gpu for g in of_stack)}):
+        best, each = best_coverage(with_code, gpu), [coverage_of(b, gpu) for b in with_code]
+        has_gap = any(own.route == "none" or own.is_partial for own in each)
+        has_cubin = best.route not in ("ptx", "none")
+        driver = compression_driver(with_code, cuda) if has_cubin else best.driver
+        in_part = has_gap and best.route != "none"
+        served[str(gpu)] = Served(route=best.route, driver=driver, in_part=in_part)
+    return served

@@ -1,0 +1,122 @@
+"""What a user of one index types, and the constraints that make pip take its wheels."""
+
+import shlex
+from collections import defaultdict
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import tomli_w
+from packaging.version import Version
+
+from cuwheels.platforms import PLATFORMS, Platform
+from cuwheels.publish.listing import IndexEntry, Listing, newest
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One index's wheels for one platform and Python."""
+
+    listing: Listing
+    index: str
+    platform: Platform
+    python: str
+    wheels: dict[str, IndexEntry]
+
+    @property
+    def torch_wheel(self) -> IndexEntry | None:
+        """The stack's own torch, if it is published."""
+        stack = next(iter(self.wheels.values())).stack
+        own = (e for e in self.listing.wheels if e.index == stack and e.file.startswith("torch-"))
+        return newest(e for e in own if e.installs_on(self.platform, self.python)).get("torch")
+
+    @property
+    def built(self) -> IndexEntry | None:
+        """A wheel whose record says which torch and CUDA this is."""
+        return next((entry for entry in self.wheels.values() if entry.torch), None)
+
+    def first_command(self, installer: str) -> str | None:
+        if own := self.torch_wheel:
+            # The rest of the index goes with it: torch needs its triton.
+            return f"{installer} {self.argument(own)} {self.options(own.index)}".strip()
+        if not (built := self.built):
+            return None
+        index = ["--index-url", built.torch_index] if built.torch_index else []
+        return f"{installer} {shlex.join([f'torch=={built.torch}', *index])}"
+
+    def argument(self, entry: IndexEntry) -> str:
+        return shlex.quote(entry.project if self.listing.url else wheel_link(entry, self.listing))
+
+    def options(self, index: str) -> str:
+        if not self.listing.url:
+            return ""
+        base = f"{self.listing.url}/{quote(index)}"
+        words = ["--extra-index-url", f"{base}/simple/", "--constraint", f"{base}/constraints.txt"]
+        return shlex.join(words)
+
+    def commands(self, installer: str) -> str:
+        wheels = [self.argument(e) for e in self.wheels.values() if e.project != "torch"]
+        second = " ".join([installer, *wheels, self.options(self.index)]).strip() if wheels else ""
+        return "\n".join(filter(None, [self.first_command(installer), second]))
+
+    def uv_project(self) -> str:
+        wheels = self.wheels | ({"torch": own} if (own := self.torch_wheel) else {})
+        pins = {project: str(entry.version) for project, entry in wheels.items()}
+        sources: dict[str, dict[str, str]] = {}
+        indexes = {}
+        for project, entry in wheels.items():
+            if self.listing.url:
+                name = entry.index.replace("+", "-").replace("!", "-")
+                indexes[name] = f"{self.listing.url}/{quote(entry.index)}/simple/"
+            sources[project] = (
+                {"index": name} if indexes else {"url": wheel_link(entry, self.listing)}
+            )
+        if "torch" not in wheels and (built := self.built):
+            pins = {"torch": str(built.torch)} | pins
+            if built.torch_index:
+                sources["torch"], indexes["pytorch"] = {"index": "pytorch"}, built.torch_index
+        uv: dict[str, object] = {
+            "environments": [self.platform.marker],
+            "sources": sources,
+        }
+        if indexes:
+            uv["index"] = [{"name": n, "url": url, "explicit": True} for n, url in indexes.items()]
+        project_table = {
+            "requires-python": f"=={self.python}.*",
+            "dependencies": [f"{project}=={version}" for project, version in pins.items()],
+        }
+        return tomli_w.dumps({"project": project_table, "tool": {"uv": uv}}).strip()
+
+
+def offers_of(listing: Listing, index: str, entries: list[IndexEntry]) -> list[Offer]:
+    """An offer for each platform, and each Python that a wheel of the stack was built with."""
+    stack = entries[0].stack
+    pythons = {entry.python for entry in listing.wheels if entry.python and entry.stack == stack}
+    found = [
+        Offer(listing, index, on, python, newest(e for e in entries if e.installs_on(on, python)))
+        for on in PLATFORMS.values()
+        for python in sorted(pythons, key=Version)
+    ]
+    return [offer for offer in found if offer.wheels]
+
+
+def wheel_link(entry: IndexEntry, listing: Listing) -> str:
+    """A wheel's URL. `+` is written %2B, since some servers read a bare one as a space."""
+    return entry.url or "/".join(filter(None, [listing.url, quote(entry.path)]))
+
+
+def constraints(offered: list[Offer]) -> str:
+    """Pin each wheel's full version, or pip would prefer any newer release on PyPI."""
+    pythons: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for offer in offered:
+        pins = {project: str(entry.version) for project, entry in offer.wheels.items()}
+        for project, version in (
+            {"torch": str(offer.built.torch)} | pins if offer.built else pins
+        ).items():
+            pythons[project][version].append(offer.python)
+    lines = []
+    for project, versions in pythons.items():
+        for version, named in versions.items():
+            marker = " or ".join(f'python_version == "{python}"' for python in named)
+            pin = f"{project}=={version}"
+            lines.append(f"{pin}; {marker}" if len(versions) > 1 else pin)
+    return "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,194 @@
+"""From wheels to a published index: the checks first, then the wheels, and the index last."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+
+from cuwheels.build import BuildOptions
+from cuwheels.builder import Builder
+from cuwheels.context import Context
+from cuwheels.errors import BadInput, CheckFailed
+from cuwheels.findings import Code, Finding, fail_on_errors
+from cuwheels.model.base import validate
+from cuwheels.plan import make_plan
+from cuwheels.planner import Request, plan_named, plan_suitable
+from cuwheels.platforms import PLATFORMS
+from cuwheels.publish.backends import Backend, SiteBackend, open_backend
+from cuwheels.publish.entries import Candidate, GivenFiles, find_candidates
+from cuwheels.publish.jobs import unpublished
+from cuwheels.publish.listing import IndexEntry, Listing
+from cuwheels.publish.upload import (
+    check_capacity,
+    missing_files,
+    reaching,
+    read_published,
+    upload_wheels,
+    with_yanks,
+)
+from cuwheels.resolve import refuse_unpinned
+from cuwheels.runners.runner import RunnerName
+from cuwheels.stores import DirectoryStore, open_store
+from cuwheels.verify import verify_files
+from cuwheels.wheel.dist import runner_of, wheels_in
+
+
+@dataclass(frozen=True)
+class Destination:
+    backend: Backend
+    site: Backend | None = None
+    """Where the pages go, if the backend serves none."""
+    url: str | None = None
+    yanks: dict[str, str | None] = field(default_factory=dict)
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class PublishRules:
+    runner: RunnerName = "auto"
+    allow_partial: bool = False
+    allow_host: bool = False
+    allow_untested: bool = False
+
+
+def open_destination(to: str, site: str | None, url: str | None) -> Destination:
+    backend = open_backend(to)
+    if site and isinstance(backend, SiteBackend):
+        raise BadInput(f"{to} holds its own pages.", "Leave out --site.")
+    pages = SiteBackend(site, open_store(site)) if site else None
+    holder = pages or backend
+    if isinstance(holder, SiteBackend) and not (url or read_published(backend).url):
+        if not isinstance(holder.store, DirectoryStore) or pages:
+            raise BadInput("The install commands need the pages' address.", "Pass --url.")
+        url = holder.store.path.as_uri()
+    return Destination(backend, pages, url)
+
+
+def release_wheels(
+    request: Request, options: BuildOptions, to: Destination, rules: PublishRules, ctx: Context
+) -> tuple[Listing, list[IndexEntry]]:
+    """Build what `to` lacks, and publish it. With no recipe named, take all that suit the stack."""
+    if request.archs and not rules.allow_partial:
+        raise BadInput(
+            "A release serves its stack's GPUs.", "Drop --archs, or add --allow-partial."
+        )
+    if request.recipes:
+        plans = plan_named(request, ctx)
+    else:
+        plans, skipped = plan_suitable(request, ctx)
+        for skip in skipped:
+            ctx.events.note(str(skip))
+    missing = unpublished(plans, read_published(to.backend))
+    for plan in missing:
+        refuse_unpinned(plan, ctx)
+    builder = Builder(replace(options, isolated_only=not rules.allow_host), ctx)
+    built = {wheel.absolute() for plan in missing for wheel in builder.build(plan).wheels}
+    # Whatever else lies beside them is no part of this release, but for its stack's torch.
+    beside = {wheel for place in {wheel.parent for wheel in built} for wheel in wheels_in(place)}
+    wheels = sorted(built | {wheel for wheel in beside if wheel.name.startswith("torch-")})
+    given = GivenFiles([plan.recipe_file for plan in plans], [plan.stack_file for plan in plans])
+    return publish_wheels(wheels, options.out, to, given, rules, ctx)
+
+
+def publish_wheels(
+    wheels: list[Path],
+    directory: Path,
+    to: Destination,
+    given: GivenFiles,
+    rules: PublishRules | None,
+    ctx: Context,
+) -> tuple[Listing, list[IndexEntry]]:
+    """Return the listing as it now is, and what is new in it."""
+    backend = to.backend
+    ctx.events.stage(f"read {backend.name}")
+    listing = read_published(backend)
+    found = find_candidates(wheels, directory, listing, given, ctx.cache)
+    with reaching(backend):
+        new = [(_located(c.entry, backend), c.path) for c in found if c.is_new]
+    entries = [entry for entry, _ in new]
+    check_capacity(backend, listing, entries)
+    fields = {"url": (to.url or listing.url or "").rstrip("/") or None}
+    listing = validate("--url", fields | {"wheels": (*listing.wheels, *entries)}, Listing)
+    listing = with_yanks(listing, to.yanks)
+    if not listing.wheels:
+        raise BadInput(
+            f"{directory} holds no wheel.", "Build some first, or give another directory."
+        )
+    missing = missing_files(backend, entries)
+    if rules:
+        findings = [
+            f for candidate in found if candidate.is_new for f in _refusals(candidate, rules)
+        ]
+        fail_on_errors(findings, "Nothing was published.")
+        _verify(found, given, rules, ctx)
+    if not to.dry_run:
+        upload_wheels(backend, new, missing, ctx.events)
+        ctx.events.stage("write the index")
+        for place in filter(None, [backend, to.site]):
+            with reaching(place):
+                place.write_index(listing)
+    return listing, entries
+
+
+def _located(entry: IndexEntry, backend: Backend) -> IndexEntry:
+    return entry.model_copy(update={"url": backend.url(entry.path)})
+
+
+def _refusals(candidate: Candidate, rules: PublishRules) -> Iterator[Finding]:
+    entry, plan = candidate.entry, candidate.plan
+    if runner_of(candidate.path) == "host" and not rules.allow_host:
+        message = f"{entry.file} was built with no isolation, so it may not be reproducible."
+        yield Finding(Code.NOT_ISOLATED, message, "Use another --runner, or pass --allow-host.")
+    if plan and entry.gpus and not rules.allow_partial:
+        promised = make_plan(
+            plan.recipe_file,
+            plan.stack_file,
+            None,
+            plan.python,
+            plan.source,
+            platform=plan.platform,
+        )
+        if lacking := [gpu for gpu in promised.served_gpus if entry.gpus[gpu].route == "none"]:
+            message = f"{entry.file} lacks {' '.join(lacking)}, which its stack promises."
+            yield Finding(
+                Code.NO_KERNEL_IMAGE, message, "Leave out --archs, or pass --allow-partial."
+            )
+    if entry.torch and not plan:
+        message = f"The recipe or stack of {entry.file} is not known here."
+        yield Finding(Code.METADATA, message, "Pass their files as --recipe and --stack.")
+
+
+def _verify(found: list[Candidate], given: GivenFiles, rules: PublishRules, ctx: Context) -> None:
+    for python, together in _sets(found):
+        stack = together[0].entry.stack
+        paths = [candidate.path for candidate in together]
+        where = given.stack(stack) or stack
+        checked = verify_files(paths, where, python, given.recipes, rules.runner, ctx)
+        findings = checked.findings
+        fail_on_errors(findings, "Nothing was published.")
+        # A pure wheel with no record only comes along because one of ours requires it.
+        ours = {c.entry.project for c in together if c.is_new and (c.entry.torch or c.entry.glibc)}
+        untested = [c for c in checked.checks if (c.name, c.status) == ("smoke test", "unknown")]
+        if (names := [c.wheel for c in untested if c.wheel in ours]) and not rules.allow_untested:
+            reasons = [finding.message for finding in checked.findings_of("smoke test")]
+            raise CheckFailed(
+                f"[smoke-test] {', '.join(names)} was never imported. {' '.join(reasons)}",
+                "Publish where it can be, or pass --allow-untested.\nNothing was published.",
+            )
+        for finding in findings:
+            ctx.events.note(f"{finding.severity} [{finding.code}] {finding.message}")
+
+
+def _sets(found: list[Candidate]) -> Iterator[tuple[str | None, list[Candidate]]]:
+    """Every new wheel, with the newest of each other package that a user would get beside it."""
+    for index in sorted({c.entry.index for c in found if c.is_new}):
+        own = [c for c in found if c.entry.index == index]
+        left = [candidate for candidate in own if candidate.is_new]
+        pythons = sorted({c.entry.python for c in own if c.entry.python})
+        for platform, python in product(PLATFORMS.values(), pythons):
+            ordered = sorted(own, key=lambda candidate: candidate.entry.version)
+            newest = {c.entry.project: c for c in ordered if c.entry.installs_on(platform, python)}
+            if any(candidate.is_new for candidate in newest.values()):
+                yield python, list(newest.values())
+            left = [candidate for candidate in left if candidate not in newest.values()]
+        yield from ((candidate.entry.python, [candidate]) for candidate in left)

@@ -1,1 +1,0 @@
-"""Running a command with the locked toolchain: in a sandbox, or straight on the host."""

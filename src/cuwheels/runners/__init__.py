@@ -1,0 +1,1 @@
+"""Running a command with the locked toolchain: in a container, a sandbox or on the host."""

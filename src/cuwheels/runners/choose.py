@@ -1,0 +1,113 @@
+"""Picking the first runner that really starts."""
+
+import re
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from cuwheels.catalog import StackFile
+from cuwheels.context import Context
+from cuwheels.errors import BadInput, BuildFailed
+from cuwheels.files import json_digest
+from cuwheels.model.lock import Lock
+from cuwheels.platforms import platform_named
+from cuwheels.runners.container import (
+    ContainerRunner,
+    NoImage,
+    connect_engine,
+    engine_programs,
+    flag_choices,
+)
+from cuwheels.runners.runner import HostRunner, Runner, RunnerName, RunnerUnavailable
+from cuwheels.runners.sandbox import SandboxRunner
+from cuwheels.toolchain import install_bubblewrap
+
+SECONDS_BETWEEN_PULLS = 24 * 3600
+_FIXES = {
+    "container": "Start Docker or Podman, set CUWHEELS_BASE_IMAGE, or use --runner sandbox.",
+    "sandbox": "Allow unprivileged user namespaces, or use another --runner.",
+}
+
+
+def start_runner(name: RunnerName, stack_file: StackFile, toolchain: Lock, ctx: Context) -> Runner:
+    image = stack_file.base_image(platform_named(toolchain.platform))
+    return _Candidates(image, toolchain, ctx).choose(name)
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    base_image: str
+    toolchain: Lock
+    ctx: Context
+
+    def choose(self, name: RunnerName) -> Runner:
+        reasons, starts = [], {"container": self._container, "sandbox": self._sandbox}
+        # A blocked registry can take minutes to say so, and the sandbox gives the same bytes.
+        if name == "auto" and self._pull_failed_lately():
+            starts = dict(reversed(starts.items()))
+            reasons.append(" The container comes second, since its image lately failed to arrive.")
+        for candidate, start in starts.items():
+            if name not in ("auto", candidate):
+                continue
+            try:
+                runner = start()
+            except RunnerUnavailable as problem:
+                if name == candidate:
+                    raise BuildFailed(f"No {name} starts here: {problem}", _FIXES[name]) from None
+                reasons.append(f" No {candidate}: {str(problem).rstrip('.')}.")
+            else:
+                self.ctx.events.note(f"Runner: {candidate}.{''.join(reasons)}")
+                return runner
+        if not re.fullmatch(r"[\w/.+@-]+", str(self.ctx.cache.root)):
+            raise BadInput(
+                f"The host runner cannot work in {self.ctx.cache.root}: nvcc and build systems "
+                f"misread its spaces or punctuation.{''.join(reasons)}",
+                "Set CUWHEELS_CACHE to a directory with a plain name.",
+            )
+        self.ctx.events.note(
+            f"Runner: host.{''.join(reasons)} "
+            "The build is not isolated, and the wheel is not promised to be reproducible."
+        )
+        return HostRunner()
+
+    @property
+    def _failed_pull(self) -> Path:
+        return self.ctx.cache.directory("tmp") / f"failed-pull-{json_digest(self.base_image)[:16]}"
+
+    def _pull_failed_lately(self) -> bool:
+        try:
+            return time.time() - self._failed_pull.stat().st_mtime < SECONDS_BETWEEN_PULLS
+        except FileNotFoundError:
+            return False
+
+    def _container(self) -> Runner:
+        problems: dict[str, str] = {}
+        for program in engine_programs():
+            try:
+                engine = connect_engine(program)
+                image = engine.image_from(self.base_image, self.ctx.offline)
+            except RunnerUnavailable as refusal:
+                problems[program] = str(refusal)
+                if isinstance(refusal, NoImage):
+                    self._failed_pull.touch()
+                continue
+            self._failed_pull.unlink(missing_ok=True)
+            for flags in flag_choices(engine):
+                runner = ContainerRunner(engine, image, flags)
+                if not (problem := runner.why_unusable(self.ctx.cache.directory("tmp"))):
+                    return runner
+                problems[program] = problem
+        reasons = "; ".join(f"{Path(program).name}: {why}" for program, why in problems.items())
+        raise RunnerUnavailable(reasons or "neither Docker nor Podman was found")
+
+    def _sandbox(self) -> Runner:
+        problem = None
+        # AppArmor may let only the distribution's own bwrap create namespaces.
+        for bwrap in filter(
+            None, (str(install_bubblewrap(self.toolchain, self.ctx)), shutil.which("bwrap"))
+        ):
+            sandbox = SandboxRunner(Path(bwrap))
+            if not (problem := sandbox.why_unusable()):
+                return sandbox
+        raise RunnerUnavailable(problem)

@@ -1,0 +1,104 @@
+"""What every runner offers, running one job to its end, and the plainest runner."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from cuwheels.runners.guard import guarded
+
+RunnerName = Literal["auto", "container", "sandbox", "host"]
+FIXED_ROOT = Path("/cuwheels")
+SECONDS_TO_END = 3
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A directory on this machine, and the path at which a job sees it."""
+
+    host: Path
+    inside: Path
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    argv: Sequence[str | Path]
+    cwd: Path
+    env: dict[str, str]
+    mounts: Sequence[Mount]
+    gpu: bool = False
+    """Whether the job may use the machine's GPUs."""
+
+
+class Runner(Protocol):
+    name: str
+    isolated: bool
+    """True if jobs see fixed paths, no network and none of the user's files."""
+
+    def container_path(self, role: str, host: Path) -> Path:
+        """Where jobs see the directory that plays `role`, such as "cuda" or "work"."""
+
+    def command(self, job: Job) -> AbstractContextManager[list[str]]:
+        """The command line that runs `job` with exactly its environment.
+
+        If the block is left by an exception, whatever the command started is ended.
+        """
+
+
+class RunnerUnavailable(Exception):
+    """This runner cannot start here, for the reason given."""
+
+
+def run_job(runner: Runner, job: Job, log: Path, tick: Callable[[], None] = lambda: None) -> int:
+    """Return the job's exit code, calling `tick` twice a second while it runs."""
+    with log.open("ab", buffering=0) as output, runner.command(job) as command:
+        output.write(f"$ {shlex.join(map(str, job.argv))}\n".encode())
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            umask=0o022,
+        )
+        return _wait(process, tick)
+
+
+def _wait(process: subprocess.Popen[bytes], tick: Callable[[], None]) -> int:
+    try:
+        while True:
+            try:
+                return process.wait(timeout=0.5)
+            except subprocess.TimeoutExpired:
+                tick()
+    finally:
+        # The guard needs a moment to end what has left the process group.
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(SECONDS_TO_END)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@dataclass
+class HostRunner:
+    """For machines that allow no isolation. It only clears the environment."""
+
+    name: str = "host"
+    isolated: bool = False
+
+    def container_path(self, role: str, host: Path) -> Path:
+        return host
+
+    def command(self, job: Job) -> AbstractContextManager[list[str]]:
+        variables = [f"{name}={value}" for name, value in job.env.items()]
+        clean = ["/usr/bin/env", "-i", f"--chdir={job.cwd}", *variables]
+        return nullcontext(guarded([*clean, *map(str, job.argv)]))

@@ -1,1 +1,0 @@
-"""What users write and store: recipes, stacks, locks and architecture lists."""

@@ -1,0 +1,147 @@
+"""Making a new stack, and finding the one that suits a user's torch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import tomli_w
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from cuwheels.catalog import DEFAULT_STACK, StackFile, load_stack, stack_names, user_dir
+from cuwheels.errors import BadInput
+from cuwheels.model.arch import Arch
+from cuwheels.model.base import validate
+from cuwheels.model.facts import cuda_in_name, known_toolkit, release_of, torch_index
+from cuwheels.model.record import TorchBuild
+from cuwheels.model.stack import Stack, check_stack, why_not_compiled
+from cuwheels.userenv.environment import UserEnv
+from cuwheels.wheel.archive import require_own_name
+
+
+def new_stack(
+    torch: Sequence[str],
+    cuda: str,
+    pythons: Sequence[str] = (),
+    index: str | None = None,
+    gpus: Sequence[Arch] = (),
+    gcc: str | None = None,
+) -> Stack:
+    """Make a stack, or raise if it cannot work. `torch` is a version, or wheel files and URLs."""
+    default = load_stack(DEFAULT_STACK).stack
+    fields: dict[str, object] = {"format": 1, "cuda": cuda, "gpus": "8.0"}
+    if all(map(_is_wheel, torch)):
+        versions, own_pythons = zip(*map(_wheel_facts, torch), strict=True)
+        if len(set(versions)) > 1:
+            raise BadInput("The torch wheels have different versions.", "Give one torch.")
+        wheels = [w if "://" in w else str(Path(w).absolute()) for w in torch]
+        fields |= {"torch": versions[0], "torch-wheels": wheels, "pythons": pythons or own_pythons}
+    else:
+        fields |= {"torch": _one_version(torch), "pythons": pythons or default.pythons[:1]}
+    fields["torch-index"] = index
+    stack = validate("The new stack", fields, Stack)
+
+    # 2.12.0+cu126 and nightlies are only on PyTorch's own indexes.
+    nightly, own_cuda = Version(stack.torch).is_devrelease, cuda_in_name(stack.torch)
+    if not index and not stack.torch_wheels and (nightly or own_cuda):
+        fields["torch-index"] = torch_index(own_cuda or cuda, nightly)
+    toolkit = known_toolkit(cuda)
+    if reason := next(filter(None, (why_not_compiled(gpu, stack, toolkit) for gpu in gpus)), None):
+        raise BadInput(f"The stack cannot serve those GPUs: {reason}.", "Choose another --cuda.")
+    usual_gpus = [gpu for gpu in default.gpus if not why_not_compiled(gpu, stack, toolkit)]
+    usual_gcc = min(int(default.gcc), toolkit.newest_gcc) if toolkit else default.gcc
+    fields |= {"gpus": gpus or usual_gpus, "gcc": gcc or str(usual_gcc)}
+    stack = validate("The new stack", fields, Stack)
+    check_stack(stack, stack.pythons, toolkit)
+    return stack
+
+
+def stack_name(stack: Stack) -> str:
+    return f"torch{Version(stack.torch).public}-{stack.cuda_tag}"
+
+
+def as_toml(stack: Stack) -> str:
+    fields = stack.model_dump(exclude={"gpus"}, exclude_defaults=True)
+    return tomli_w.dumps(fields | {"gpus": " ".join(map(str, stack.gpus))})
+
+
+def _wheel_facts(location: str) -> tuple[str, str]:
+    """The torch version and the Python that a wheel's name gives."""
+    file_name = Path(unquote(urlsplit(location).path) if "://" in location else location).name
+    require_own_name(Path(file_name if "://" in location else location))
+    try:
+        name, version, _, tags = parse_wheel_filename(file_name)
+    except InvalidWheelFilename:
+        name = None
+    if name != "torch":
+        raise BadInput(f"{file_name} is not named like a torch wheel.", "Keep its original name.")
+    return str(version), "3." + min(tag.interpreter for tag in tags).removeprefix("cp3")
+
+
+def _is_wheel(text: str) -> bool:
+    return text.endswith(".whl") or "://" in text
+
+
+def _one_version(torch: Sequence[str]) -> str:
+    try:
+        (version,) = map(Version, torch)
+    except (InvalidVersion, ValueError):
+        raise BadInput(
+            f"--torch {' '.join(torch)} is neither one version nor a list of wheels.",
+            "Give a version such as 2.13.0, or wheel files or URLs.",
+        ) from None
+    # Wheels are tagged with this text, so 2.13 has to become 2.13.0.
+    return f"{version}.0" if str(version) == f"{version.major}.{version.minor}" else str(version)
+
+
+def place_stack(stack: Stack, chosen: str | None) -> StackFile:
+    """Choose the file of a new stack. It never replaces another."""
+    name = chosen or stack_name(stack)
+    is_path = name.endswith(".toml")
+    path = Path(name).absolute() if is_path else user_dir("stacks") / f"{name}.toml"
+    if not (path.exists() or (not is_path and name in stack_names())):
+        return StackFile(path, stack)
+    existing = load_stack(name)
+    if existing.stack != stack:
+        raise BadInput(
+            f"{existing.path} is already a stack, with other settings.",
+            f"Use it with --stack {name} and no --torch, or name the new one with --stack.",
+        )
+    return existing
+
+
+def suits_torch(stack: Stack, torch: TorchBuild) -> bool:
+    """Whether the stack's wheels fit this torch: the same version and CUDA major will do."""
+    same_version = Version(stack.torch).public == Version(torch.version).public
+    return same_version and stack.cuda_release[0] == Version(torch.cuda or "0").major
+
+
+def stack_for_user(user: UserEnv) -> StackFile:
+    """A stack that exists, or else a new one whose file is not yet written."""
+    torch = user.cuda_torch()
+    assert torch.cuda
+    listed = Version(user.packages.get("torch", torch.version))
+    for stack_file in map(load_stack, stack_names()):
+        if suits_torch(stack_file.stack, torch) and _takes(stack_file.stack, listed):
+            return stack_file
+    if listed.local and not cuda_in_name(listed.local):
+        raise BadInput(
+            f"torch {listed} is a build that no public index has.",
+            "Make a stack with `cuwheels lock --torch WHEEL --cuda V`, and pass it as --stack.",
+        )
+    default = load_stack(DEFAULT_STACK).stack
+    same_major = default.cuda_release[0] == Version(torch.cuda).major
+    cuda = default.cuda if same_major else release_of(torch.cuda)
+    stack = new_stack([str(listed)], cuda, [user.python])
+    name = stack_name(stack) + (f"-{listed.local}" if listed.local else "")
+    return StackFile(user_dir("stacks") / f"{name}.toml", stack)
+
+
+def _takes(stack: Stack, torch: Version) -> bool:
+    """Whether the stack takes torch from the same place, since a wheel pins its local tag."""
+    if stack.torch_recipe:
+        return torch.local == stack.cuda_tag
+    named = cuda_in_name(f"{stack.torch} {stack.torch_index or ''}")
+    return (
+        Version(stack.torch) == torch if stack.torch_wheels else named == cuda_in_name(str(torch))
+    )

@@ -1,0 +1,283 @@
+"""Installing gcc, CUDA_HOME and Python from a lock, each as a directory in the cache.
+
+Every compiler is put behind a wrapper script, through which a build reaches the compile cache.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from cuwheels.context import Context
+from cuwheels.fetch import conda, pypi
+from cuwheels.files import file_digest, file_state, json_digest, write_atomically, write_script
+from cuwheels.model.arch import parse_archs
+from cuwheels.model.components import STUBS
+from cuwheels.model.facts import Toolkit
+from cuwheels.model.lock import CondaPackage, Lock, LockedPython, LockedToolkit, PypiPackage
+from cuwheels.platforms import platform_named
+
+COMPILERS = {"cc": "gcc", "gcc": "gcc", "c++": "g++", "g++": "g++"}
+SPECS = "lib/gcc/*/*/specs"
+SYSTEM_PACKAGES = re.compile(r"sysroot_.*|(libstdcxx|libgcc)(-ng)?|libzlib")
+LOADED_FILE = ".loaded-by-torch"
+# Builds see the prefix read-only, so torch's bytecode has to be written beforehand.
+WARM_UP = """
+import torch
+print(open("/proc/self/maps").read(), flush=True)
+import torch.utils.cpp_extension
+"""
+# Where each tool stands in CUDA_HOME, and where it is moved to make room for its wrapper.
+# nvcc finds the others beside itself, so it stays in bin; ptxas writes its own name into cubins.
+CUDA_TOOLS = {
+    "bin/nvcc": "bin/nvcc.real",
+    "bin/cudafe++": "bin/real/cudafe++",
+    "bin/fatbinary": "bin/real/fatbinary",
+    "bin/ptxas": "bin/real/ptxas",
+    "nvvm/bin/cicc": "nvvm/bin/real/cicc",
+}
+
+
+@dataclass(frozen=True)
+class Installer:
+    ctx: Context
+    container_path: Callable[[str, Path], Path]
+    """Gives the path at which a build will see a directory, by its role. The runner decides."""
+
+    def tools(self, lock: Lock) -> Path:
+        """gcc, binutils, the sysroot and shell tools."""
+        packages, triplet = lock.conda["tools"], platform_named(lock.platform).triplet
+
+        def install(prefix: Path) -> None:
+            conda.install(packages, prefix, self.container_path("tools", prefix), self.ctx)
+            _drop_implicit_rpath(prefix)
+            _link_against_own_libstdcxx(prefix, triplet)
+            _add_plain_names(prefix, triplet)
+
+        return self._installed("tools", packages, install)
+
+    def compilers(self, lock: Lock) -> Path:
+        """Links to gcc and g++ alone, for a PATH whose other programs should stay the user's."""
+        tools, triplet = self.tools(lock), platform_named(lock.platform).triplet
+
+        def install(directory: Path) -> None:
+            for name, compiler in COMPILERS.items():
+                (directory / name).symlink_to(tools / "bin" / f"{triplet}-{compiler}")
+
+        return self.ctx.cache.installed("compilers", tools.name, install)
+
+    def prefix(self, recipe_lock: Lock) -> Path | None:
+        """What a recipe needs from conda-forge, if anything."""
+        packages = recipe_lock.conda.get("build", ())
+
+        def install(prefix: Path) -> None:
+            conda.install(packages, prefix, self.container_path("prefix", prefix), self.ctx)
+
+        return self._installed("prefix", packages, install) if packages else None
+
+    def python(self, locked: LockedPython) -> Path:
+        interpreter, wheels = locked.interpreter, locked.packages
+
+        def install(prefix: Path) -> None:
+            inside = self.container_path("python", prefix)
+            conda.install(interpreter, prefix, inside, self.ctx)
+            python = prefix / "bin/python"
+            pypi.install(
+                wheels, python, locked.platform, self.ctx, None, locked.torch_source, locked.glibc
+            )
+            _move_shebangs(prefix, inside)
+            warm_up = subprocess.run([python, "-I", "-c", WARM_UP], env={}, capture_output=True)
+            own = re.findall(rb"(?m) %s/(.*)$" % re.escape(bytes(prefix.resolve())), warm_up.stdout)
+            (prefix / LOADED_FILE).write_bytes(b"\n".join(sorted(set(own))))
+
+        return self._installed("python", (*interpreter, *wheels), install)
+
+    def _installed(
+        self,
+        role: str,
+        packages: tuple[CondaPackage | PypiPackage, ...],
+        install: Callable[[Path], None],
+    ) -> Path:
+        contents = [
+            [p.sha256 for p in packages],
+            str(self.container_path(role, self.ctx.cache.root)),
+        ]
+        return self.ctx.cache.installed(role, contents, install)
+
+
+def gcc_digest(tools: Path) -> str:
+    """Identify gcc by its directory, which is named for its packages, and our edited specs."""
+    return json_digest([tools.name, *map(file_digest, sorted(tools.glob(SPECS)))])
+
+
+def loaded_by_torch(prefix: Path) -> list[Path]:
+    """The files of an installed Python environment that `import torch` really loads."""
+    names = (prefix / LOADED_FILE).read_bytes().splitlines()
+    return [prefix / os.fsdecode(name) for name in names]
+
+
+def install_bubblewrap(lock: Lock, ctx: Context) -> Path:
+    return _install_in_place("sandbox", lock.conda["sandbox"], ctx) / "bin/bwrap"
+
+
+def install_system_libraries(lock: Lock, ctx: Context) -> Path:
+    """glibc and the C++ runtime, without the compilers."""
+    packages = [p for p in lock.conda["tools"] if SYSTEM_PACKAGES.fullmatch(p.name)]
+    return _install_in_place("system", packages, ctx)
+
+
+def install_cuda(toolkit: LockedToolkit, ctx: Context) -> Path:
+    """Assemble a conventional CUDA_HOME, apart from torch's own CUDA files."""
+
+    def install(home: Path) -> None:
+        if toolkit.conda:
+            conda.install(toolkit.conda, home / ".conda", home / ".conda", ctx)
+        parts = (
+            _cuda_from_pypi(toolkit, home, ctx)
+            if toolkit.pypi
+            else _cuda_from_conda(toolkit, home / ".conda")
+        )
+        for part in parts:
+            part.rename(home / part.name)
+        if toolkit.pypi and toolkit.conda:
+            shutil.copytree(
+                _stubs_in(home / ".conda", toolkit), home / "lib/stubs", dirs_exist_ok=True
+            )
+        (home / "lib64").symlink_to("lib")
+        for library in home.glob("lib/*.so.*"):
+            link = library.with_name(library.name.partition(".so.")[0] + ".so")
+            if not link.exists():
+                link.symlink_to(library.name)
+        for public, real in CUDA_TOOLS.items():
+            (home / real).parent.mkdir(exist_ok=True)
+            (home / public).rename(home / real)
+            _write_wrapper(home / public, str(Path(real).relative_to(Path(public).parent)))
+
+    return ctx.cache.installed("cuda", _contents(toolkit), install)
+
+
+def real_tool(home: Path, name: str) -> Path:
+    return next(home / real for public, real in CUDA_TOOLS.items() if Path(public).name == name)
+
+
+def tool_digests(home: Path) -> dict[str, str]:
+    digests = {Path(name).name: _digest(home / real) for name, real in CUDA_TOOLS.items()}
+    libdevice = map(_digest, sorted(home.glob("nvvm/libdevice/*")))
+    return digests | {"cicc": json_digest([digests["cicc"], *libdevice])}
+
+
+def ask_toolkit(lock: Lock, ctx: Context) -> Toolkit | None:
+    """What the real toolkit says that it supports, if it is installed already."""
+    home = ctx.cache.if_installed("cuda", _contents(LockedToolkit.of(lock)))
+    if home is None:
+        return None
+    try:
+        listed = subprocess.run([home / "bin/nvcc.real", "--list-gpu-code"], capture_output=True)
+        gcc = re.search(r"__GNUC__ > (\d+)", (home / "include/crt/host_config.h").read_text())
+    except OSError:
+        return None  # it is damaged, and the build will install it again
+    if listed.returncode or not gcc:
+        return None
+    return Toolkit(parse_archs(listed.stdout.decode()), int(gcc[1]))
+
+
+def driver_stub(toolkit: LockedToolkit, ctx: Context) -> Path:
+    """A directory whose libcuda.so.1 and the like let a library load where there is no driver."""
+    names = [name.format(subdir=toolkit.platform.conda_subdir) for name in STUBS.values()]
+    packages = [package for package in toolkit.conda if package.name in names]
+
+    def install(directory: Path) -> None:
+        conda.install(packages, directory, directory, ctx)
+        for stub in _stubs_in(directory, toolkit).glob("*.so"):
+            shutil.copy(stub, directory / f"{stub.name}.1")
+
+    return ctx.cache.installed("stub", [package.sha256 for package in packages], install)
+
+
+def _digest(tool: Path) -> str:
+    """A tool's sha256, remembered: they are large, and one command may build many wheels."""
+    return _digest_in_state(tool, file_state(tool))
+
+
+@lru_cache
+def _digest_in_state(tool: Path, state: object) -> str:
+    return file_digest(tool)
+
+
+def _contents(toolkit: LockedToolkit) -> object:
+    return [p.sha256 for p in toolkit.pypi] + [p.sha256 for p in toolkit.conda]
+
+
+def _cuda_from_pypi(toolkit: LockedToolkit, home: Path, ctx: Context) -> list[Path]:
+    pypi.install(toolkit.pypi, Path(sys.executable), toolkit.platform, ctx, target=home / ".wheels")
+    return list((home / ".wheels/nvidia/cu13").iterdir())
+
+
+def _cuda_from_conda(toolkit: LockedToolkit, prefix: Path) -> list[Path]:
+    # Once moved, the profile's ../../bin would be the host's /bin, and find the host's gcc.
+    profile = prefix / "bin/nvcc.profile"
+    write_atomically(profile, re.sub(rb"\$\(TOP\)/\.\./[^:\n]*:", b"", profile.read_bytes()))
+    target = prefix / "targets" / toolkit.platform.cuda_target
+    return [prefix / "bin", prefix / "nvvm", target / "include", target / "lib"]
+
+
+def _stubs_in(prefix: Path, toolkit: LockedToolkit) -> Path:
+    return prefix / "targets" / toolkit.platform.cuda_target / "lib/stubs"
+
+
+def _install_in_place(kind: str, packages: Sequence[CondaPackage], ctx: Context) -> Path:
+    contents = [package.sha256 for package in packages]
+    return ctx.cache.installed(kind, contents, lambda at: conda.install(packages, at, at, ctx))
+
+
+def _write_wrapper(path: Path, relative_tool: str) -> None:
+    """Write a script that hands a call to cuwheels in a build, and otherwise runs the tool."""
+    wrapper = '${CUWHEELS_FRONT:+"$CUWHEELS_FRONT"}'
+    write_script(path, f'exec {wrapper} "${{0%/*}}"/{shlex.quote(relative_tool)} "$@"')
+
+
+def _add_plain_names(prefix: Path, triplet: str) -> None:
+    """Add names such as `gcc`, since conda-forge installs only cross-compiler names."""
+    for name, compiler in COMPILERS.items():
+        _write_wrapper(prefix / "bin" / name, f"{triplet}-{compiler}")
+    for name in ("ar", "ranlib"):  # -D keeps dates and owners out of an archive
+        write_script(prefix / "bin" / name, f'exec "${{0%/*}}"/{triplet}-{name} -D "$@"')
+    if not (prefix / "bin/sh").exists():
+        (prefix / "bin/sh").symlink_to("bash")
+    for tool in prefix.glob(f"bin/{triplet}-*"):
+        plain = tool.with_name(tool.name.removeprefix(f"{triplet}-"))
+        if not plain.exists():
+            plain.symlink_to(tool.name)
+
+
+def _drop_implicit_rpath(prefix: Path) -> None:
+    """Keep conda-forge's gcc from writing its own prefix into everything that it links."""
+    for specs in prefix.glob(SPECS):
+        write_atomically(specs, re.sub(rb"-rpath [^}\n]*/lib", b"", specs.read_bytes()))
+
+
+def _link_against_own_libstdcxx(prefix: Path, triplet: str) -> None:
+    """Keep an older gcc from linking the newest libstdc++, and needing its symbol versions."""
+    own = prefix / triplet / "lib/libstdc++.so"
+    for link in prefix.glob("lib/gcc/*/*/libstdc++.so"):
+        if own.exists() and link.resolve().parent == (prefix / "lib").resolve():
+            link.unlink()
+            link.symlink_to(os.path.relpath(own, link.parent))
+
+
+def _move_shebangs(prefix: Path, inside: Path) -> None:
+    here, there = bytes(prefix / "bin/python"), bytes(inside / "bin/python")
+    for script in (prefix / "bin").iterdir():
+        if script.is_symlink() or not script.is_file():
+            continue
+        with script.open("rb") as file:
+            start = file.read(2 * len(here) + 64)
+        if start.startswith(b"#!") and here in start:
+            write_atomically(script, script.read_bytes().replace(here, there))
+            script.chmod(0o755)

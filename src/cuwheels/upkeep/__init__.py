@@ -1,1 +1,0 @@
-"""Looking after the cache: what it holds, pruning it, and moving compile results."""

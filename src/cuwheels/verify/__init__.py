@@ -1,1 +1,0 @@
-"""Checks that a wheel will load and run on its stack. Only the last needs a GPU."""

@@ -1,0 +1,65 @@
+"""Saying where two wheels, or two binaries, differ."""
+
+import hashlib
+import io
+import zipfile
+from typing import IO, cast
+
+from cuwheels.text import first_few
+from cuwheels.wheel import elf, fatbin
+from cuwheels.wheel.archive import Wheel
+from cuwheels.wheel.symbols import demangle
+
+_MOST_NAMED = 5
+
+
+def kernel_digests(file: IO[bytes]) -> dict[tuple[str, str], str]:
+    """The digest of each kernel's machine code, by target and kernel name."""
+    digests: dict[tuple[str, str], str] = {}
+    with elf.parsing(file) as binary:
+        for entry in [e for e in elf.fatbin_entries(binary) if e.kind == "cubin"]:
+            sections = _section_digests(io.BytesIO(fatbin.read_payload(file, entry)))
+            for name, digest in sections.items():
+                if name.startswith(".text."):
+                    # Several files can hold a kernel of the same name.
+                    key = entry.target.sm, name.removeprefix(".text.")
+                    digests[key] = digests.get(key, "") + digest
+    return digests
+
+
+def differences(first: Wheel, second: Wheel) -> list[str]:
+    """One line per file that differs. RECORD only repeats the others, so it is left out."""
+    lines = [f"{name}: only in one wheel" for name in sorted({*first.names} ^ {*second.names})]
+    for name in sorted({*first.names} & {*second.names} - {f"{first.dist_info}/RECORD"}):
+        if _digest(first, name) != _digest(second, name):
+            with first.unpacked(name) as one, second.unpacked(name) as other:
+                lines.append(f"{name}: {_where(one, other)}")
+    return lines or [
+        "the files are equal, but RECORD or the archive's order, dates or modes differ"
+    ]
+
+
+def _where(one: IO[bytes], other: IO[bytes]) -> str:
+    if not (elf.is_elf(one) and elf.is_elf(other)):
+        return "the contents differ"
+    left, right = _section_digests(one), _section_digests(other)
+    sections = sorted({name for name, _ in left.items() ^ right.items()})
+    named = first_few(sections, _MOST_NAMED)
+    text = f"sections {named} differ" if named else "the ELF headers differ"
+    if ".nv_fatbin" in sections:
+        changed = kernel_digests(one).items() ^ kernel_digests(other).items()
+        kernels = sorted({f"{demangle(kernel)} for {target}" for (target, kernel), _ in changed})
+        named = first_few(kernels, _MOST_NAMED)
+        text += f"; kernels {named}" if named else "; no kernel's machine code does"
+    return text
+
+
+def _section_digests(file: IO[bytes]) -> dict[str, str]:
+    with elf.parsing(file) as binary:
+        stored = (s for s in binary.iter_sections() if s["sh_type"] != "SHT_NOBITS")
+        return {section.name: hashlib.sha256(section.data()).hexdigest() for section in stored}
+
+
+def _digest(wheel: Wheel, name: str) -> bytes:
+    with wheel.archive.open(name) as member:
+        return hashlib.file_digest(cast(zipfile.ZipExtFile, member), "sha256").digest()

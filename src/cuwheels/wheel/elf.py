@@ -1,0 +1,244 @@
+"""The facts in one ELF file that decide where it loads and runs."""
+
+import os
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+from elftools.common.exceptions import ELFError
+from elftools.construct import ConstructError
+from elftools.elf.elffile import ELFFile
+
+from cuwheels.files import file_state
+from cuwheels.model.arch import Arch
+from cuwheels.platforms import PLATFORMS
+from cuwheels.wheel.fatbin import Fatbin, FatbinEntry, Malformed, fatbins_of, read_entries
+
+ELF_MAGIC = b"\x7fELF"
+_SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
+_LOCAL, _WEAK = 0, 2
+_HIDDEN_VERSION, _FIRST_VERSION = 0x8000, 2
+_DF_1_PIE = 0x8000000
+# Far above any real file. A damaged one could otherwise claim work without end.
+_MOST_SECTIONS, _MOST_TAGS, _MOST_NAME_BYTES = 100_000, 10_000, 2**29
+
+
+@dataclass(frozen=True)
+class Binary:
+    path: str
+    machine: str
+    fatbins: tuple[Fatbin, ...] = ()
+    is_program: bool = False
+    soname: str | None = None
+    needed: tuple[str, ...] = ()
+    rpath: tuple[str, ...] = ()
+    has_runpath: bool = False
+    """Its `rpath` is a RUNPATH."""
+    version_needs: dict[str, frozenset[str]] = field(default_factory=dict)
+    """Symbol versions such as GLIBC_2.17, by the library that must define them."""
+    versions: frozenset[str] = frozenset()
+    """The symbol versions that it defines."""
+    imports: dict[str, str | None] = field(default_factory=dict)
+    """Symbols that must be found at load time, each with its version."""
+    exports: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
+    """Each with all its versions."""
+    hidden: frozenset[str] = frozenset()
+    """Exports that only a reference with a version can bind to."""
+    isa_level: int = 1
+    """The instruction set level that it declares it needs."""
+
+    @cached_property
+    def cubins(self) -> frozenset[Arch]:
+        """The targets that any of its fatbins has machine code for."""
+        return frozenset(target for fatbin in self.fatbins for target in fatbin.cubins)
+
+    @cached_property
+    def ptx(self) -> dict[Arch, tuple[int, int]]:
+        return dict(sorted(item for fatbin in self.fatbins for item in fatbin.ptx.items()))
+
+    @property
+    def fatbins_with_code(self) -> list[Fatbin]:
+        return [fatbin for fatbin in self.fatbins if not fatbin.is_empty]
+
+    def defines(self, symbol: str, version: str | None) -> bool:
+        """Whether the loader would bind such a reference to this file."""
+        if (versions := self.exports.get(symbol)) is None:
+            return False
+        return version in versions or None in versions if version else symbol not in self.hidden
+
+    @property
+    def has_device_code(self) -> bool:
+        return bool(self.cubins or self.ptx)
+
+    @property
+    def outside_rpath(self) -> list[str]:
+        """The RPATH entries that do not start from the binary's own directory."""
+        return [entry for entry in self.rpath if not entry.startswith(("$ORIGIN", "${ORIGIN}"))]
+
+    def floor(self, family: str) -> str | None:
+        """The newest needed version of a family such as "GLIBC" or "GLIBCXX"."""
+        pattern = re.compile(rf"{family}_(\d+(\.\d+)*)")
+        versions = (v for needs in self.version_needs.values() for v in needs)
+        numbers = [match[1] for match in map(pattern.fullmatch, versions) if match]
+        return max(numbers, key=lambda text: [int(n) for n in text.split(".")], default=None)
+
+    @property
+    def string_abi(self) -> str | None:
+        """Which std::string its symbols name, if any."""
+        if any("cxx11" in name for name in (*self.imports, *self.exports)):
+            return "cxx11"
+        old_string = re.compile(r"_ZNK?Ss|_Z.*[KRPE]Ss")
+        return "pre-cxx11" if any(map(old_string.match, self.imports)) else None
+
+
+def is_elf(file: IO[bytes]) -> bool:
+    file.seek(0)
+    return file.read(4) == ELF_MAGIC
+
+
+@contextmanager
+def parsing(file: IO[bytes]) -> Iterator[ELFFile]:
+    """Open an ELF file; inside the block, any sign of damage raises `Malformed`."""
+    try:
+        size = file.seek(0, os.SEEK_END)
+        elf = ELFFile(file)
+        if elf["e_shoff"] + elf["e_shnum"] * elf["e_shentsize"] > size:
+            raise Malformed("the ELF file is cut short")
+        if elf.num_sections() > _MOST_SECTIONS:
+            raise Malformed(f"the ELF file has more than {_MOST_SECTIONS:,} sections")
+        yield elf
+    except (
+        *(ELFError, ConstructError, struct.error, AssertionError, AttributeError),
+        *(LookupError, OverflowError, MemoryError, OSError, ValueError, TypeError, StopIteration),
+    ) as error:  # pyelftools trusts the offsets that it reads
+        raise Malformed(f"the ELF file is damaged ({error})") from None
+
+
+def read_binary(file: IO[bytes], path: str, with_device_code: bool = True) -> Binary:
+    with parsing(file) as elf:
+        machine = str(elf["e_machine"])
+        if machine == "EM_CUDA":
+            return Binary(path, machine, (Fatbin(frozenset([_cubin_target(elf)])),))
+        sections: dict[str, Any] = {s["sh_type"]: s for s in elf.iter_sections()}
+        dynamic = sections.get("SHT_DYNAMIC")
+        listed = list(islice(dynamic.iter_tags(), _MOST_TAGS)) if dynamic else []
+        tags = {tag["d_tag"]: tag for tag in listed}
+        paths = getattr(tags.get("DT_RPATH"), "rpath", "")
+        paths = getattr(tags.get("DT_RUNPATH"), "runpath", paths)
+        is_pie = "DT_FLAGS_1" in tags and tags["DT_FLAGS_1"]["d_val"] & _DF_1_PIE
+        version_needs, needed_names = _needed_versions(sections)
+        defined_names = _defined_versions(sections)
+        imports, exports, hidden = _symbols(elf, sections, needed_names | defined_names)
+        return Binary(
+            path,
+            machine,
+            fatbins_of(file, list(fatbin_entries(elf))) if with_device_code else (),
+            is_program=elf["e_type"] == "ET_EXEC" or bool(is_pie),
+            soname=getattr(tags.get("DT_SONAME"), "soname", None),
+            needed=tuple(tag.needed for tag in listed if tag["d_tag"] == "DT_NEEDED"),
+            rpath=tuple(filter(None, paths.split(":"))),
+            has_runpath="DT_RUNPATH" in tags,
+            version_needs=version_needs,
+            versions=frozenset(defined_names.values()),
+            imports=imports,
+            exports=exports,
+            hidden=hidden,
+            isa_level=_isa_level(elf),
+        )
+
+
+def read_file(path: Path) -> Binary | None:
+    """The linking facts of a file on disk, if it is a library or a program."""
+    return _read_file(path, file_state(path)) if path.is_file() else None
+
+
+@lru_cache(maxsize=256)
+def _read_file(path: Path, state: object) -> Binary | None:
+    with path.open("rb") as file:
+        return read_binary(file, path.name, with_device_code=False) if is_elf(file) else None
+
+
+def fatbin_entries(elf: ELFFile) -> Iterator[FatbinEntry]:
+    section = elf.get_section_by_name(".nv_fatbin")
+    if section and section["sh_type"] != "SHT_NOBITS":
+        start = section["sh_offset"]
+        yield from read_entries(elf.stream, start, start + section["sh_size"])
+
+
+def _isa_level(elf: ELFFile) -> int:
+    note = elf.get_section_by_name(".note.gnu.property")
+    for platform in PLATFORMS.values():
+        if note and elf["e_machine"] == platform.elf_machine:
+            _, _, rest = note.data().partition(struct.pack("<II", platform.isa_property, 4))
+            return max(1, int.from_bytes(rest[:4], "little").bit_length())
+    return 1
+
+
+def _cubin_target(elf: ELFFile) -> Arch:
+    flags = elf["e_flags"]
+    if elf["e_ident"]["EI_ABIVERSION"] < 8:
+        sm, suffix = flags & 0xFF, "a" if flags & 0x800 else ""
+    else:
+        sm, suffix = flags >> 8 & 0xFF, "a" if flags & 0x8 else ""
+    # From CUDA 13 on, only ptxas's note of its own options tells family code from plain.
+    note = elf.get_section_by_name(".note.nv.tkinfo")
+    if note and (match := re.search(rb"-arch sm_\d+([af])", note.data())):
+        suffix = match[1].decode()
+    return Arch(sm // 10, sm % 10, suffix)
+
+
+def _needed_versions(sections: dict[str, Any]) -> tuple[dict[str, frozenset[str]], dict[int, str]]:
+    """The symbol versions that it needs: by library, and by the number that symbols use."""
+    needs: dict[str, frozenset[str]] = {}
+    names: dict[int, str] = {}
+    section = sections.get("SHT_GNU_verneed")
+    libraries = section.iter_versions() if section else ()
+    pairs = ((library, version) for library, versions in libraries for version in versions)
+    for library, version in islice(pairs, _MOST_TAGS):
+        needs[library.name] = needs.get(library.name, frozenset()) | {version.name}
+        names[version["vna_other"] & ~_HIDDEN_VERSION] = version.name
+    return needs, names
+
+
+def _defined_versions(sections: dict[str, Any]) -> dict[int, str]:
+    section = sections.get("SHT_GNU_verdef")
+    defined = islice(section.iter_versions(), _MOST_TAGS) if section else ()
+    # The first is the library's own name.
+    return {v["vd_ndx"]: next(names).name for v, names in defined if v["vd_ndx"] >= _FIRST_VERSION}
+
+
+def _symbols(
+    elf: ELFFile, sections: dict[str, Any], version_names: dict[int, str]
+) -> tuple[dict[str, str | None], dict[str, tuple[str | None, ...]], frozenset[str]]:
+    """Read imports and exports in bulk: pyelftools would take many seconds over torch's."""
+    imports: dict[str, str | None] = {}
+    exports: dict[str, tuple[str | None, ...]] = {}
+    table = sections.get("SHT_DYNSYM")
+    if table is None or elf.elfclass != 64 or not elf.little_endian:
+        return imports, exports, frozenset()
+    strings, visible, name_bytes = table.stringtable.data(), set(), 0
+    numbers = sections["SHT_GNU_versym"].data() if "SHT_GNU_versym" in sections else b""
+    for index, (start, info, section) in enumerate(_SYMBOL.iter_unpack(table.data())):
+        binding = info >> 4
+        if binding == _LOCAL or (section == 0 and binding == _WEAK):
+            continue
+        name = strings[start : strings.index(0, start)].decode(errors="replace")
+        if (name_bytes := name_bytes + len(name)) > _MOST_NAME_BYTES:
+            raise Malformed("the names of its symbols are impossibly long")
+        number = int.from_bytes(numbers[2 * index : 2 * index + 2], "little")
+        version = version_names.get(number & ~_HIDDEN_VERSION)
+        if not section:
+            imports[name] = version
+            continue
+        if version not in (known := exports.get(name, ())):
+            exports[name] = (*known, version)
+        # A reference with no version takes the default version, or the library's first.
+        if not number & _HIDDEN_VERSION or number & ~_HIDDEN_VERSION <= _FIRST_VERSION:
+            visible.add(name)
+    return imports, exports, frozenset(exports.keys() - visible)

@@ -1,0 +1,154 @@
+"""gcc and odd nvcc calls through the compile layer. The oracle is the same call without it."""
+
+import pytest
+from support.compiling import Project
+from support.scripted import NVCC
+
+from cuwheels.cache import Cache
+from cuwheels.errors import BuildFailed
+
+
+@pytest.fixture
+def project(tiny, workspace, tmp_path):
+    return Project(tiny, workspace, Cache(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "g++ -O2 -g3 -MMD -MF a.d -c a.cpp -o a.o",
+        "g++ -pipe -MD -MP -c ./a.cpp",
+        "gcc -MMD -MT 'other name' -x c++ -c $PWD/a.cpp -o a.o",
+        "g++ @flags",
+    ],
+)
+def test_the_object_and_its_dependency_file_are_plain_gccs(project, call):
+    project.write(a_cpp='#include <cstdio>\n#include "a.h"\nconst char *f() { return A B; }\n')
+    project.write(a_h='#define A "a"\n#ifndef B\n#define B\n#endif\n')
+    project.write(flags='-MD -c \'a.cpp\' "-DB=\\"b c\\""\n')
+    # The layer fixes __TIMESTAMP__, which -g3 records.
+    same = """-D__TIMESTAMP__='"Tue Jan  1 00:00:00 1980"' -Wno-builtin-macro-redefined"""
+    script = "rm -f a.o a.d; {}; cat a.o a.d > out"
+    expected = project.plain(script.format(f"{call} {same}"))
+    assert project.layered(script.format(call)) == expected
+    assert project.layered(script.format(call)) == expected
+    assert project.cached == ["host"]
+
+
+CHANGES = {
+    "a header beside the source shadows another": (
+        "gcc -Ifar -c a.c -o out",
+        {"a_c": '#include "v.h"\nint v = V;', "far/v_h": "#define V 1"},
+        {"v_h": "#define V 2"},
+    ),
+    "include_next finds a new header": (
+        "gcc -Ione -Itwo -Ithree -c a.c -o out",
+        {"a_c": "#include <v.h>", "one/v_h": "#include_next <v.h>", "three/v_h": "int v = 3;"},
+        {"two/v_h": "int v = 2;"},
+    ),
+    "a system header that -MMD leaves out": (
+        "gcc -MMD -idirafter far -c a.c -o out",
+        {"a_c": "#include <v.h>", "far/v_h": "int v = 1;"},
+        {"far/v_h": "int v = 2;"},
+    ),
+    "only a column moves": (
+        "g++ -std=c++20 -c a.cpp -o out",
+        {
+            "a_cpp": '#include <source_location>\n#include "v.h"',
+            "v_h": "int v = std::source_location::current().column();",
+        },
+        {"v_h": "int v =    std::source_location::current().column();"},
+    ),
+    "a nested response file": (
+        "gcc @outer -o out",
+        {"a_c": "int v = V;", "outer": "-c a.c @inner", "inner": "-DV=1"},
+        {"inner": "-DV=2"},
+    ),
+    "the preprocessor's response file": (
+        "gcc -Wp,@inner -c a.c -o out",
+        {"a_c": "int v = V;", "inner": "-DV=1"},
+        {"inner": "-DV=2"},
+    ),
+    "a file that the assembler embeds": (
+        "gcc -c a.c -o out",
+        {"a_c": 'asm(".inc" "bin \\"data\\"");', "data": "1"},
+        {"data": "2"},
+    ),
+    "a precompiled header": (
+        "gcc -x c-header made.h -o v.h.gch; gcc -c a.c -o out",
+        {"a_c": '#include "v.h"\nint v = V;', "v_h": "#define V 0", "made_h": "enum { V = 1 };"},
+        {"made_h": "enum { V = 2 };"},
+    ),
+    "a specs file": (
+        "gcc -specs=own -c a.c -o out",
+        {"a_c": "int f(int x) { return x * 2; }", "own": "*cc1:\n+ -O0\n"},
+        {"own": "*cc1:\n+ -O2\n"},
+    ),
+    "a -ccbin script": (
+        f"chmod +x own/g++; {NVCC} -ccbin own/g++ -MD -c k.cu -o out",
+        {"k_cu": "int v = V;", "own/g++": '#!/bin/sh\nexec g++ -DV=1 "$@"'},
+        {"own/g++": '#!/bin/sh\nexec g++ -DV=2 "$@"'},
+    ),
+    "nvcc's options file and INCLUDES": (
+        f". ./settings; {NVCC} -optf flags -MD -c k.cu -o out",
+        {"k_cu": "int v = V;", "flags": "-DV=W", "settings": "export INCLUDES=-DW=1"},
+        {"settings": "export INCLUDES=-DW=2"},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CHANGES)
+def test_a_change_to_what_the_compiler_reads_is_never_missed(project, case):
+    script, files, change = CHANGES[case]
+    project.write(**files)
+    before = project.layered(script)
+    project.write(**change)
+    warm = project.layered(script)
+    assert warm != before
+    assert warm == project.layered(script, use_cache=False)
+
+
+def test_a_warning_is_repeated_and_an_error_is_never_cached(project):
+    project.write(a_c="int f() { int unused; }")
+    warned = project.layered("gcc -Wall -c a.c 2> out")
+    assert b"unused variable" in warned
+    assert project.layered("gcc -Wall -c a.c 2> out") == warned
+    assert project.cached == ["host"]
+    project.write(a_c='#include "absent.h"')
+    assert b"absent.h: No such file" in project.layered("! gcc -c a.c 2> out")
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        f"{NVCC} -c a.cu b.cu; cat a.o b.o > out",
+        f"{NVCC} -dc a.cu; {NVCC} -dlink a.o -o out",
+        f"echo '-shared -cudart shared a.cu b.cu -o out' > flags; {NVCC} -optf flags",
+    ],
+)
+def test_any_shape_of_nvcc_call_gives_the_same_bytes_again(project, calls):
+    kernel = (
+        "namespace { __global__ void k() {} }\n[[gnu::used]] static void f() { k<<<1, 1>>>(); }"
+    )
+    project.write(a_cu=kernel, b_cu=kernel)
+    first = project.layered(calls)
+    assert b"tmpxft" not in first
+    assert project.layered(f"sleep 0; {calls}", use_cache=False) == first  # with other process ids
+
+
+@pytest.mark.parametrize(
+    "call", ["gcc -march=native -c a.c", "gcc @flags -c a.c", f"{NVCC} -Xcompiler @flags -c a.c"]
+)
+def test_code_for_the_builders_own_processor_is_refused(project, call):
+    project.write(a_c="int v;", flags="-mtune=native")
+    with pytest.raises(BuildFailed, match="native builds for this machine's own processor"):
+        project.layered(call)
+
+
+def test_the_clock_stays_out_of_objects_and_archives(project):
+    script = (
+        "echo 'char *t = __TIMESTAMP__ __DATE__ __TIME__;' > a.c; touch -d {0} a.c; gcc -c a.c;"
+        "touch -d {0} a.o; unset SOURCE_DATE_EPOCH; ar rc out a.o; ranlib out"
+    )
+    first = project.layered(script.format("2001-01-01"), use_cache=False)
+    assert project.layered(script.format("2002-02-02"), use_cache=False) == first

@@ -1,0 +1,30 @@
+"""An index of ours beside PyPI, read by real installers."""
+
+import subprocess
+import sys
+
+import pytest
+import uv
+from support.commands import in_process
+from support.http import Negotiating, serving
+from support.wheels import RECORD, made_up_wheel
+
+STACK, TAG = RECORD["stack"], "+torch2.12.0.cu133"
+
+
+@pytest.mark.parametrize(
+    "installer", [[sys.executable, "-m", "pip"], [uv.find_uv_bin(), "pip"]], ids=["pip", "uv"]
+)
+def test_the_constraints_win_over_a_newer_release_on_pypi(tmp_path, monkeypatch, installer):
+    monkeypatch.setenv("CUWHEELS_CACHE", str(tmp_path / "cache"))
+    made_up_wheel(tmp_path / "dist" / STACK, "iniconfig", f"0.1{TAG}", RECORD)
+    with serving(tmp_path / "site", Negotiating) as url:
+        in_process("index", tmp_path / "dist", "--out", tmp_path / "site", "--url", url)
+        options = [
+            f"--extra-index-url={url}/{STACK}/simple/",
+            f"--constraint={url}/{STACK}/constraints.txt",
+        ]
+        subprocess.run(
+            [*installer, "install", "iniconfig", *options, f"--target={tmp_path}"], check=True
+        )
+    assert (tmp_path / f"iniconfig-0.1{TAG}.dist-info").is_dir()

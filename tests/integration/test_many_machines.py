@@ -1,0 +1,124 @@
+"""Shards, a time limit and a cluster. Each machine is a cache of its own."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from support.caches import cache_without_steps, private_cache
+from support.commands import command_line, wait_until
+from support.servers import dask_cluster
+
+from cuwheels.compiler import cluster
+from cuwheels.compiler.step_cache import pack_entry, step_key
+from cuwheels.compiler.wrapper.cuda_step import parse_cuda_step
+from cuwheels.toolchain import tool_digests
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return lambda name: {"CUWHEELS_CACHE": str(private_cache(tmp_path / name).root)}
+
+
+def test_three_shards_leave_the_last_job_no_step(kernels, kernels_build, machine, bucket, tmp_path):
+    shared = "--remote-cache", f"{bucket}/cache"
+    shards = [
+        kernels.build(tmp_path, *shared, "--shard", f"{n}/3", env=machine(str(n))).build
+        for n in (1, 2, 3)
+    ]
+    assert [(shard["files"], shard["steps_run"]) for shard in shards] == [(1, 2), (1, 2), (0, 0)]
+    assert not list(tmp_path.glob("*/*.whl"))
+    last = kernels.build(tmp_path, *shared, env=machine("last")).build
+    assert last["steps_run"] == 0
+    assert last["sha256"] == kernels_build.build["sha256"]
+
+
+def test_a_shard_fails_when_its_own_file_does(kernels, kernels_build, tmp_path):
+    recipe = kernels.recipe_with(tmp_path, cuda={"nvcc-flags": ["-Dlaunch_shift=0"]})
+    result = kernels.build(tmp_path, "--shard", "2/2", recipe=recipe)
+    assert result.code == 1
+    assert "shift.cu(5): error" in result.stderr
+
+
+def test_the_time_limit_stops_a_build_that_would_never_end(kernels, kernels_build, tmp_path):
+    (tmp_path / "wait.py").write_text("import time; time.sleep(3600)")
+    recipe = kernels.recipe_with(tmp_path, build={"before": "wait.py"})
+    result = kernels.build(tmp_path, "--time-limit", "5s", recipe=recipe)
+    assert result.code == 75
+    assert "time limit of 5s" in result.stderr
+
+
+def build_on(address, package, out, monkeypatch):
+    monkeypatch.setenv(
+        "CUWHEELS_CACHE", str(cache_without_steps(out / "cache", package.cache).root)
+    )
+    options = "--archs=8.0", "--stack", package.stack, "--out", out, "--cluster", address, "--json"
+    return subprocess.Popen(command_line("build", package.recipe, *options), stdout=subprocess.PIPE)
+
+
+def steps_of(build):
+    built = json.loads(build.communicate()[0])["builds"][0]
+    runs = json.loads(Path(built["wheel"] + ".report.json").read_text())["runs"]
+    return built["sha256"], [run["on_cluster"] for run in runs if run["tool"] in ("cicc", "ptxas")]
+
+
+def one_at_work(workers):
+    def compiles(process):
+        try:
+            return any(c.name() == "cicc" for c in psutil.Process(process.pid).children(True))
+        except psutil.NoSuchProcess:
+            return False
+
+    return wait_until(lambda: next(filter(compiles, workers), None))
+
+
+def test_a_lost_workers_step_runs_on_another(kernels, kernels_build, tmp_path, monkeypatch):
+    with dask_cluster(private_cache(tmp_path / "workers"), 2) as (address, _, workers):
+        build = build_on(address, kernels, tmp_path, monkeypatch)
+        one_at_work(workers).kill()
+        sha256, on_cluster = steps_of(build)
+    assert sha256 == kernels_build.build["sha256"]
+    assert on_cluster == [True] * 4
+
+
+def test_with_the_cluster_gone_the_build_goes_on(kernels, kernels_build, tmp_path, monkeypatch):
+    with dask_cluster(private_cache(tmp_path / "workers"), 1) as (address, scheduler, workers):
+        build = build_on(address, kernels, tmp_path, monkeypatch)
+        one_at_work(workers).kill()
+        scheduler.kill()
+        sha256, on_cluster = steps_of(build)
+    assert sha256 == kernels_build.build["sha256"]
+    assert on_cluster == [False] * 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"), [(["<source>", "-o", "/x/k.cubin"], "k.ptx"), (["<source>"], "../k.ptx")]
+)
+def test_a_worker_refuses_a_step_that_names_its_files(tiny, arguments, name):
+    identity = {"arguments": arguments, "environment": {}}
+    inputs = pack_entry("key", {"source": b""})
+    task = cluster.Task(tiny.locks().toolchain, "ptxas", "key", identity, {"source": name}, inputs)
+    with pytest.raises(ValueError, match=r"differs from the build's|no plain name"):
+        cluster.run_task(task)
+
+
+def test_a_worker_returns_no_cubin_that_was_cut_short(tiny, workspace, monkeypatch):
+    monkeypatch.setenv("CUWHEELS_CACHE", str(tiny.cache.root))
+    ptx = workspace.host_path("work") / "sent.ptx"
+    ptx.with_suffix(".cu").write_text("__global__ void k(int *x) { *x = 1; }")
+    workspace.run("nvcc", "nvcc", "-ptx", "-arch=compute_80", "sent.cu")
+    step = parse_cuda_step("ptxas", ["-arch=sm_80", str(ptx), "-o", "sent.cubin"])
+    key = step_key(tool_digests(workspace.host_path("cuda"))["ptxas"], step.identity())
+    inputs = pack_entry(key, {"source": ptx.read_bytes()})
+    task = cluster.Task(tiny.locks().toolchain, "ptxas", key, step.identity(), step.names(), inputs)
+    assert cluster.run_task(task).entry
+
+    def on_a_full_disk(runner, job, run=cluster._run):
+        result = run(runner, job)
+        os.truncate(job.argv[-1], 1024)
+        return result
+
+    monkeypatch.setattr(cluster, "_run", on_a_full_disk)
+    assert cluster.run_task(task).entry is None

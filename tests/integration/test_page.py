@@ -1,0 +1,53 @@
+"""The page for people, in a real browser."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from support.http import serving
+from support.listings import BASE, LISTING
+from support.trees import write_files
+
+from cuwheels.publish.pages import site_files
+
+
+@pytest.fixture
+def page(tmp_path):
+    named = os.environ.get("CUWHEELS_TEST_BROWSER")
+    if not (program := shutil.which(named or "chromium")):
+        assert not named, f"{named} is not installed"
+        pytest.skip("needs chromium, or CUWHEELS_TEST_BROWSER")
+    write_files(tmp_path, {name: text.decode() for name, text in site_files(LISTING).items()})
+    with serving(tmp_path) as url, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        page = browser.new_page(permissions=["clipboard-read", "clipboard-write"])
+        page.goto(url)
+        yield page
+        assert page.page_errors() == []
+
+
+def test_picking_a_setup_gives_its_command(page):
+    command = page.locator("#command")
+    expect(page.locator("#python option")).to_have_text(["3.13", "3.12"])
+    page.select_option("#python", "3.12")
+    expect(command).to_contain_text("pip install torch==2.12.0\npip install everywhere hopper --e")
+    page.select_option("#gpu", "8.6")
+    expect(command).to_contain_text("pip install everywhere --extra-index-url")
+    page.select_option("#gpu", "12.0")
+    expect(page.locator("#wheels")).to_contain_text("(PTX, driver 610+)")
+    page.uncheck("[name=everywhere]")
+    expect(command).to_contain_text("pip install hopper --extra-index-url")
+
+    page.check("[name=everywhere]")
+    page.select_option("#torch", "2.9.1")
+    page.select_option("#installer", "uv")
+    page.click("#copy")
+    expect(page.locator("#copy")).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()").splitlines() == [
+        "uv pip install torch==2.9.1 --index-url https://example.invalid/cu130",
+        f"uv pip install everywhere --extra-index-url {BASE}/torch2.9.1-cu133/simple/ "
+        f"--constraint {BASE}/torch2.9.1-cu133/constraints.txt",
+    ]
+    expect(page.locator("img")).to_have_count(0)
+    expect(page.get_by_text("onerror=alert(1)")).to_have_count(3)

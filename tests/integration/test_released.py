@@ -1,0 +1,286 @@
+"""What a release stored still opens, and what programs call is still there.
+
+The release is installed from git history, in an environment of its own.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import uv
+from support.caches import private_cache
+from support.commands import Result, cuwheels, in_process
+from support.projects import ROOT, copy_stack, write_recipe
+from support.trees import commit_all, write_files
+from support.wheels import RECORD, made_up_wheel
+
+from cuwheels.cache import Cache
+from cuwheels.catalog import load_recipe, load_stack, load_toml
+from cuwheels.fetch.settings import package_index
+from cuwheels.files import file_digest
+from cuwheels.findings import Code
+from cuwheels.model.lock import Lock
+
+RELEASE = "e06929a"
+PROJECT = {
+    "setup.py": """
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+setup(name="tiny-ext", version="1.0", packages=["tiny_ext"], cmdclass={"build_ext": BuildExtension},
+      ext_modules=[CUDAExtension("tiny_ext._C", ["kernel.cu", "host.cpp"])])
+""",
+    "kernel.cu": "namespace { __global__ void k(float *p) { *p = 1; } }\n"
+    "void launch(float *p) { k<<<1, 1>>>(p); }\n",
+    "host.cpp": "#include <string>\nstd::string name() { return __FILE__; }\n",
+    "tiny_ext/__init__.py": "",
+}
+
+
+@dataclass
+class Release:
+    source: Path
+    program: Path
+
+    def run(self, *arguments, env=None):
+        own = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | (env or {})
+        command = [self.program, *map(str, arguments)]
+        done = subprocess.run(command, env=own, capture_output=True, text=True)
+        return Result(done.returncode, done.stdout, done.stderr)
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("release")
+    archive = ["git", "-C", ROOT, "archive", "--output", directory / "source.tar", RELEASE]
+    if subprocess.run(archive, capture_output=True).returncode:
+        reason = f"The git history has no {RELEASE}. Run `git fetch --unshallow` in a clone."
+        pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+    shutil.unpack_archive(directory / "source.tar", directory / "source")
+    env = os.environ | {"UV_CACHE_DIR": str(Cache.default().directory("uv"))}
+    env |= {"UV_DEFAULT_INDEX": index} if (index := package_index()) else {}
+    for command in (
+        ["venv", "--python", sys.executable, directory / "venv"],
+        [
+            "pip",
+            "install",
+            "--compile-bytecode",
+            "--python",
+            directory / "venv",
+            directory / "source",
+        ],
+    ):
+        subprocess.run([uv.find_uv_bin(), "--quiet", *command], env=env, check=True)
+    return Release(directory / "source", directory / "venv/bin/cuwheels")
+
+
+@dataclass
+class Stored:
+    """Everything that one build and one publication of the release left."""
+
+    directory: Path
+    recipe: Path
+    stack: Path
+    cache: Path
+    wheel: Path = Path()
+
+    @property
+    def env(self):
+        return {"CUWHEELS_CACHE": str(self.cache)}
+
+    def build(self, out, *options):
+        return "build", self.recipe, "--stack", self.stack, "--archs=8.0", "--out", out, *options
+
+    @property
+    def known(self):
+        return "--recipe", self.recipe, "--stack", self.stack
+
+
+@pytest.fixture(scope="module")
+def stored(release, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("stored")
+    write_files(directory / "project", PROJECT)
+    pin = {
+        "version": "1.0",
+        "git": str(directory / "project"),
+        "commit": commit_all(directory / "project"),
+    }
+    recipe = write_recipe(directory, pin, check={"smoke": "import tiny_ext"})
+    cache = private_cache(directory / "cache")
+    cache.directory("installed").unlink()  # the toolchains too are the release's own
+    stored = Stored(directory, recipe, copy_stack(directory), cache.root)
+    built = release.run(
+        *stored.build(directory / "dist", "--remote-cache", directory / "remote", "--json"),
+        env=stored.env,
+    ).build
+    assert built["steps_run"] == 2
+    stored.wheel = Path(built["wheel"])
+    for command in (
+        ["cache", "export", directory / "exported.tar"],
+        [
+            "publish",
+            directory / "dist",
+            "--to",
+            directory / "site",
+            "--allow-partial",
+            *stored.known,
+        ],
+    ):
+        result = release.run(*command, env=stored.env)
+        assert result.code == 0, result.stderr
+    yield stored
+    shutil.rmtree(cache.root)
+
+
+def assert_rebuilt(stored, out, *options, env):
+    built = cuwheels(*stored.build(out, *options, "--json"), env=env).build
+    assert built["sha256"] == file_digest(stored.wheel)
+    assert built["steps_run"] == 0
+    assert built["steps_cached"] == 2
+    return json.loads(Path(f"{built['wheel']}.report.json").read_text())
+
+
+def test_its_cache_and_locks_give_the_same_wheel_offline_but_none_of_its_objects(stored, tmp_path):
+    locks = {path: path.read_bytes() for path in stored.directory.glob("*.lock/*/*")}
+    assert locks
+    assert list(stored.cache.glob("v1/ccache/*/*/*"))
+    report = assert_rebuilt(stored, tmp_path, "--offline", env=stored.env)
+    assert [run["cached"] for run in report["runs"] if run["tool"] == "host"] == [False, False]
+    assert {path: path.read_bytes() for path in stored.directory.glob("*.lock/*/*")} == locks
+    old = json.loads(Path(f"{stored.wheel}.report.json").read_text())
+    assert ".runs[].tool" in keys(old)
+    assert keys(old) <= keys(report)
+
+
+def test_its_remote_cache_serves_an_empty_machine(stored, tmp_path):
+    env = {"CUWHEELS_CACHE": str(private_cache(tmp_path / "cache").root)}
+    assert_rebuilt(stored, tmp_path, "--remote-cache", stored.directory / "remote", env=env)
+
+
+def test_its_exported_cache_serves_an_empty_machine(stored, tmp_path):
+    env = {"CUWHEELS_CACHE": str(private_cache(tmp_path / "cache").root)}
+    imported = cuwheels("cache", "import", stored.directory / "exported.tar", env=env)
+    assert "4 entries added, 0 refused" in imported.stdout
+    assert_rebuilt(stored, tmp_path, env=env)
+
+
+def test_its_wheel_is_reproduced(stored):
+    result = cuwheels("reproduce", stored.wheel, *stored.known, "--json", env=stored.env)
+    assert result.json == {"ok": True, "differences": []}
+
+
+def test_its_site_keeps_its_wheel_beside_a_new_one(stored, tmp_path):
+    site = shutil.copytree(stored.directory / "site", tmp_path / "site")
+    (before,) = json.loads((site / "wheels.json").read_text())["wheels"]
+    planned = in_process(
+        "plan", stored.recipe, "--stack", stored.stack, "--archs=8.0", "--unpublished", site
+    )
+    assert "There is nothing to build" in planned.stdout
+    made_up_wheel(tmp_path / "new", "other", "1+torch2.12.0.cu133", RECORD)
+    assert in_process("index", tmp_path / "new", "--out", site).code == 0
+    after = json.loads((site / "wheels.json").read_text())["wheels"]
+    assert len(after) == 2
+    assert before in after
+
+
+def test_its_report_still_tells_of_a_host_build(stored, tmp_path):
+    dist = shutil.copytree(stored.directory / "dist", tmp_path / "dist")
+    (report,) = dist.glob("*/*.report.json")
+    report.write_text(report.read_text().replace('"sandbox"', '"host"'))
+    result = in_process("publish", dist, "--to", tmp_path / "to", "--allow-partial", *stored.known)
+    assert "[not-isolated]" in result.stderr
+
+
+def test_its_own_recipes_stacks_and_locks_open(release):
+    assert len([load_recipe(str(path)) for path in release.source.glob("recipes/*.toml")]) == 13
+    assert [load_stack(str(path)) for path in release.source.glob("stacks/*.toml")]
+    assert [load_toml(path, Lock) for path in release.source.glob("stacks/*.lock/*/*.toml")]
+
+
+def keys(value, above=""):
+    """The path of every key in a JSON value."""
+    if isinstance(value, list):
+        return {key for item in value for key in keys(item, f"{above}[]")}
+    if not isinstance(value, dict):
+        return set()
+    return {key for k, v in value.items() for key in {f"{above}.{k}", *keys(v, f"{above}.{k}")}}
+
+
+def calls(stored, out):
+    """By name, the arguments of a call and the exit code that the release documents for it."""
+    log = out / "failure.log"
+    write_files(out, {log.name: "ImportError: x.so: undefined symbol: _ZN3c104cuda9SetDeviceEi\n"})
+    renamed = shutil.copy(stored.wheel, out / stored.wheel.name.replace("1.0+", "2.0+"))
+    dist, known = stored.directory / "dist", stored.known
+    return {
+        "plan": (["plan", "flash-attn", "xformers"], 0),
+        "plan --all": (["plan", "--all"], 0),
+        "build": (stored.build(out / "dist"), 0),
+        "build --shard": (stored.build(out / "dist", "--shard=2/2"), 0),
+        "verify": (["verify", stored.wheel, *known], 0),
+        "inspect": (["inspect", stored.wheel], 0),
+        "matrix": (["matrix", "--torch=2.12"], 0),
+        "cache": (["cache", "show"], 0),
+        "index": (["index", dist, "--out", out / "site", *known], 0),
+        "doctor": (["doctor", stored.wheel, "--env", sys.executable, "--gpu=9.0"], 1),
+        "explain": (["explain", log], None),
+        "a failed check": (["verify", renamed, *known], 1),
+        "bad input": (["build", "no-such-recipe"], 2),
+        "a stop": (stored.build(out / "stopped", "--time-limit=0.2s"), 75),
+    }
+
+
+def test_every_json_key_and_exit_code_is_still_there(release, stored, tmp_path):
+    old_calls, new_calls = calls(stored, tmp_path / "old"), calls(stored, tmp_path / "new")
+    for name, (arguments, code) in old_calls.items():
+        old = release.run(*arguments, "--json", env=stored.env)
+        new = cuwheels(*new_calls[name][0], "--json", env=stored.env)
+        if code is not None:
+            assert old.code == code, (name, old.stderr)
+        assert new.code == old.code, (name, new.stderr)
+        assert keys(old.json), name
+        assert keys(old.json) - keys(new.json) == set(), name
+
+
+def test_every_command_flag_and_variable_is_still_there(release):
+    page = (release.source / "docs/commands.md").read_text()
+    sections = re.findall(r"(?ms)^## cuwheels ([^\n]+)\n\n```text\n(.*?)\n```", page)
+    assert len(sections) > 17
+    word_pattern = r"(?m)^  --[\w-]+|CUWHEELS_\w+"
+    assert "  --archs" in re.findall(word_pattern, dict(sections)["build"])
+    for command, text in sections:
+        now = in_process(*command.split(), "--help").stdout
+        assert f"cuwheels {command}" in now
+        for word in re.findall(word_pattern, text):
+            assert re.search(rf"{word.strip()}(?![\w-])", now), (command, word)
+    variables = names_in(release.source, r"CUWHEELS_\w+")
+    assert "CUWHEELS_CACHE" in variables
+    assert variables <= names_in(ROOT, r"CUWHEELS_\w+")
+
+
+def test_every_finding_code_is_still_there(release):
+    codes = names_in(release.source, r'(?:Finding\(\s*|\bcode = |_failure\()"([a-z0-9-]+)"')
+    tables = (release.source / "docs/checking.md").read_text().partition("| Code |")[2]
+    codes |= set(re.findall(r"`([a-z0-9-]+)`(?=(?:, `\S+`)? \|)", tables))
+    assert len(codes) > 25
+    assert codes <= set(Code)
+
+
+def names_in(root, pattern):
+    files = [*root.glob("src/**/*.py"), *root.glob("src/**/*.toml")]
+    return {name for path in files for name in re.findall(pattern, path.read_text())}
+
+
+def test_every_nox_session_is_still_there(release):
+    def sessions(root):
+        command = [sys.executable, "-m", "nox", "--list", "--json", "-f", root / "noxfile.py"]
+        listed = subprocess.check_output([*command, "--keywords", "not no_such_session"])
+        return {session["session"] for session in json.loads(listed)}
+
+    assert "build-flash_attn" in sessions(release.source)
+    assert sessions(release.source) <= sessions(ROOT)

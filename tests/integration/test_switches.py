@@ -1,0 +1,156 @@
+"""Each recipe whose source is not on PyPI, run on a small tree that demands upstream's switches.
+
+The recipe is the shipped one but for its smoke test and patches, which need the real package.
+"""
+
+import json
+import shutil
+import tarfile
+import tomllib
+from pathlib import Path
+
+import pytest
+import tomli_w
+from support.commands import in_process
+from support.projects import PROJECTS
+from support.trees import commit_all, git, write_files
+
+from cuwheels.catalog import DATA
+from cuwheels.wheel.archive import open_wheel
+
+pytestmark = pytest.mark.switches
+
+LOAD_EVERY_LIBRARY = """
+import ctypes, importlib, pathlib
+import torch
+libraries = list(pathlib.Path(importlib.import_module({name!r}).__file__).parent.rglob("*.so"))
+assert libraries and all(map(ctypes.CDLL, libraries))
+"""
+TAG = "+torch2.12.0.cu133"
+PLATFORM = "manylinux_2_28_x86_64.whl"
+
+
+@pytest.fixture
+def build(tmp_path):
+    def run(name, *options, files=None, sources_at=None):
+        tree = shutil.copytree(PROJECTS / "upstreams" / name, tmp_path / "tree")
+        shutil.copytree(PROJECTS / "upstreams/common", tree, dirs_exist_ok=True)
+        write_files(tree, files or {})
+        # setup.py has to find its helper.
+        (tree / "setup.py").write_text(
+            "import sys; sys.path.insert(0, '')\n" + (tree / "setup.py").read_text()
+        )
+        recipe = tomllib.loads((DATA / f"recipes/{name}.toml").read_text())
+        for source in recipe.get("source", []):
+            key = "git" if "git" in source else "url"
+            source[key] = sources_at(source)
+        first = {key: recipe["pin"][0].get(key, "") for key in ("version", "torch", "cuda")}
+        pin = first | {"git": str(tree), "commit": commit_all(tree)}
+        recipe["pin"] = [pin | {"unreleased": recipe["pin"][0].get("unreleased", False)}]
+        recipe["check"] |= {"smoke": LOAD_EVERY_LIBRARY.format(name=name)}
+        for table in (recipe, *recipe.get("override", [])):
+            table.get("build", {}).pop("patches", None)
+        directory = shutil.copytree(DATA / "recipes", tmp_path / "recipes")
+        (directory / f"{name}.toml").write_text(tomli_w.dumps(recipe))
+        out = ["--out", tmp_path / "dist", "--json"]
+        return in_process("build", directory / f"{name}.toml", *options, *out).build
+
+    return run
+
+
+def requirements(built):
+    with open_wheel(Path(built["wheel"])) as wheel:
+        return set(wheel.headers("METADATA").get_all("Requires-Dist", []))
+
+
+def test_torchvision(build):
+    built = build("torchvision", "--archs", "8.0")
+    assert requirements(built) == {"torch==2.12.0", "numpy", "nvidia-nvjpeg==13.*"}
+    with open_wheel(Path(built["wheel"])) as wheel:
+        bundled = {Path(n).name.partition("-")[0] for n in wheel.names if ".libs/" in n}
+    assert bundled == {"libjpeg", "libpng16", "libsharpyuv", "libwebp"}
+
+
+def test_torchaudio(build):
+    assert requirements(build("torchaudio", "--archs", "8.0")) == {"torch>=2.12.0"}
+
+
+def test_torchao(build):
+    built = build("torchao", "--archs", "9.0", files={"version.txt": "0.17.0"})
+    assert built["wheel"].endswith(f"torchao-0.17.0{TAG}-cp310-abi3-{PLATFORM}")
+    assert "serves 12.0 only by PTX, with driver 610" in built["findings"][0]["message"]
+
+
+def test_bitsandbytes(build):
+    built = build("bitsandbytes", "--archs", "8.0 12.0")
+    assert built["wheel"].endswith(f"-py3-none-{PLATFORM}")
+
+
+def test_mslk(build):
+    built = build("mslk")
+    assert built["wheel"].endswith(f"mslk-1.2.0{TAG}-cp312-cp312-{PLATFORM}")
+    assert built["targets"] == ["sm_100a", "sm_120a"]
+
+
+def test_triton(build, tmp_path):
+    archives = {
+        "llvm": "include/llvm.h",
+        "ptxas": "bin/ptxas",
+        "ptxas-blackwell": "bin/ptxas",
+        "cuobjdump": "bin/cuobjdump",
+        "nvdisasm": "bin/nvdisasm",
+        "crt": "include/crt/host_config.h",
+        "cudart": "include/cuda.h",
+        "cupti": "include/cupti.h",
+    }
+
+    def archive(source):
+        name = source["name"]
+        write_files(tmp_path / name, {archives[name]: name, "lib/any": ""})
+        ref = "0123abcd" if name == "llvm" else f"{name}.1"
+        with tarfile.open(tmp_path / f"{ref}.tar.gz", "w:gz") as tar:
+            tar.add(tmp_path / name, name)
+        return tmp_path.as_uri() + "/${ref}.tar.gz"
+
+    versions = {"cudacrt" if name == "crt" else name: f"{name}.1" for name in archives}
+    files = {
+        "cmake/llvm-hash.txt": "0123abcd" * 5,
+        "cmake/nvidia-toolchain-version.json": json.dumps(versions),
+        "third_party/nvidia/backend/compiler.py": "",
+    }
+    built = build("triton", files=files, sources_at=archive)
+    assert built["version"] == f"3.7.0{TAG}"
+    assert built["targets"] == []
+    assert requirements(built) == set()
+    with open_wheel(Path(built["wheel"])) as wheel:
+        assert wheel.archive.read("triton/backends/nvidia/bin/ptxas") == b"ptxas"
+
+
+def test_vllm(build, tmp_path):
+    other = tmp_path / "other"
+    write_files(
+        other, {"CMakeLists.txt": "", "python/triton_kernels/triton_kernels/__init__.py": ""}
+    )
+    commit = commit_all(other)
+    git(other, "tag", "v4.4.2")
+    files = {
+        f"cmake/external_projects/{name}.cmake": f"GIT_TAG {commit}"
+        for name in ("vllm_flash_attn", "flashmla", "deepgemm", "qutlass", "fmha_sm100")
+    }
+    files["cmake/external_projects/triton_kernels.cmake"] = (
+        'set(DEFAULT_TRITON_KERNELS_TAG "v4.4.2")'
+    )
+    built = build("vllm", "--archs", "8.0 12.0", files=files, sources_at=lambda _: str(other))
+    assert requirements(built) == {"torch==2.12.0", "torchvision==0.27.0", "torchaudio==2.11.0"}
+    warning = built["findings"][0]["message"]
+    assert "_vllm_fa2_C.abi3.so serves 12.0 only by PTX, with driver 610" in warning
+
+
+def test_torch(build):
+    built = build("torch", "--archs", "8.0")
+    assert built["wheel"].endswith(
+        "-source/torch-2.12.0+cu133.sm80-cp312-cp312-manylinux_2_34_x86_64.whl"
+    )
+    declared = " ".join(sorted(requirements(built)))
+    for text in ("]==13.3.*", "nvidia-cudnn-cu13", "nvidia-nccl-cu13"):
+        assert text in declared

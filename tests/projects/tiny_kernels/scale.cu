@@ -1,0 +1,7 @@
+#include "constants.h"
+
+namespace {
+__global__ void scale(float *data) { data[threadIdx.x] *= FACTOR; }
+}
+
+void launch_scale(float *data, int count) { scale<<<1, count>>>(data); }

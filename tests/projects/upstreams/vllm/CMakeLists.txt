@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.26)
+project(vllm CXX)
+set(CUTLASS_REVISION "v4.4.2")
+find_package(Torch REQUIRED)
+include(FetchContent)
+FetchContent_Declare(vllm-flash-attn GIT_REPOSITORY https://example.invalid/flash-attention.git)
+FetchContent_MakeAvailable(vllm-flash-attn)
+
+function(add_extension name directory)
+  add_library(${name} MODULE kernel.cu)
+  set_target_properties(${name} PROPERTIES PREFIX "" SUFFIX .abi3.so
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/${directory})
+  target_link_libraries(${name} torch CUDA::cudart CUDA::cuda_driver)
+endfunction()
+
+# torch put the targets into the flags of every file. Like upstream, choose them per library.
+string(REGEX MATCHALL "arch=[^ ]+" planned "${CMAKE_CUDA_FLAGS}")
+string(REGEX REPLACE "-gencode arch=[^ ]+" "" CMAKE_CUDA_FLAGS "${CMAKE_CUDA_FLAGS}")
+list(TRANSFORM planned PREPEND -gencode=)
+foreach(name _C_stable_libtorch _moe_C cumem_allocator)
+  add_extension(${name} vllm)
+  target_compile_options(${name} PRIVATE ${planned})
+endforeach()
+add_extension(_vllm_fa2_C vllm/vllm_flash_attn)
+target_compile_options(_vllm_fa2_C PRIVATE -arch=sm_80)

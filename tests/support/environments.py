@@ -1,0 +1,31 @@
+"""Users' Python environments, and what `doctor` says of them."""
+
+import subprocess
+import sys
+
+from support.commands import in_process
+
+
+def doctor(venv, *arguments):
+    return in_process("doctor", *arguments, "--env", venv, "--json")
+
+
+def said(result, code):
+    return " ".join(
+        f"{f['message']} {f['fix']}" for f in result.json["findings"] if f["code"] == code
+    )
+
+
+PYTHON = "{}.{}".format(*sys.version_info)
+
+
+def described_environment(directory, listed, version, cuda):
+    """A venv with the two files of torch's that say which build it is."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", directory], check=True)
+    packages = directory / f"lib/python{PYTHON}/site-packages"
+    for name in ("torch", f"torch-{listed}.dist-info"):
+        (packages / name).mkdir()
+    (packages / "torch/__init__.py").write_text("raise SystemExit('must not be imported')")
+    (packages / "torch/version.py").write_text(f"__version__ = {version!r}\ncuda: str = {cuda!r}\n")
+    (packages / f"torch-{listed}.dist-info/METADATA").write_text(f"Name: torch\nVersion: {listed}")
+    return directory

@@ -1,0 +1,80 @@
+"""Real servers on loopback: MinIO, and a Dask scheduler with its workers."""
+
+import os
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import requests
+
+from cuwheels.context import Context
+from cuwheels.fetch import conda
+from cuwheels.platforms import DEFAULT_PLATFORM
+from support.commands import wait_until
+from support.http import free_port
+
+
+@contextmanager
+def running(*command, env=None):
+    with subprocess.Popen(list(map(str, command)), env=os.environ | (env or {})) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def conda_program(package, name):
+    ctx = Context()
+
+    def install(prefix):
+        conda.install(conda.solve([package], DEFAULT_PLATFORM, "2.28", ctx), prefix, prefix, ctx)
+
+    return ctx.cache.installed("program", package, install) / "bin" / name
+
+
+@contextmanager
+def minio(directory):
+    """Yield the environment in which boto3 finds it."""
+    address, login = f"127.0.0.1:{free_port()}", "only-for-tests"
+    env = {"MINIO_ROOT_USER": login, "MINIO_ROOT_PASSWORD": login, "HOME": str(directory)}
+    env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+
+    def is_ready():
+        try:
+            return requests.get(f"http://{address}/minio/health/cluster", timeout=5).ok
+        except requests.ConnectionError:
+            return False
+
+    program = conda_program("minio-server", "minio")
+    with running(program, "server", directory / "data", "--quiet", "--address", address, env=env):
+        wait_until(is_ready)
+        yield {
+            "AWS_ENDPOINT_URL": f"http://{address}",
+            "AWS_ACCESS_KEY_ID": login,
+            "AWS_SECRET_ACCESS_KEY": login,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+
+@contextmanager
+def dask_cluster(cache, workers, memory="8e9"):
+    """Yield the address, the scheduler's process and the workers'. Each worker has one thread."""
+    from distributed import Client
+
+    address, dask = f"tcp://127.0.0.1:{free_port()}", [sys.executable, "-m", "dask"]
+    local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    worker = [*dask, "worker", address, *local, "--no-nanny", "--nthreads=1"]
+    env = {"CUWHEELS_CACHE": str(cache.root), "DASK_LOGGING__DISTRIBUTED": "error"}
+    with ExitStack() as stack:
+        port = address.rpartition(":")[2]
+        scheduler = stack.enter_context(
+            running(*dask, "scheduler", *local, "--port", port, env=env)
+        )
+        started = [
+            stack.enter_context(running(*worker, f"--resources=memory={memory}", env=env))
+            for _ in range(workers)
+        ]
+        with Client(address, timeout=120, set_as_default=False) as client:
+            wait_until(lambda: len(client.nthreads()) == workers)
+        yield address, scheduler, started

@@ -1,0 +1,33 @@
+import tomllib
+
+import pytest
+from support.http import serving
+from support.projects import tiny_index, tiny_repository
+from support.trees import git
+
+from cuwheels.authoring.new import draft_recipe
+from cuwheels.cache import Cache
+from cuwheels.context import Context
+from cuwheels.errors import BadInput
+
+
+def test_a_name_is_pinned_by_its_sdists_hash(tmp_path, monkeypatch):
+    pin, ctx = tiny_index(tmp_path / "index"), Context(Cache(tmp_path / "cache"))
+    with serving(tmp_path / "index") as url:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", url)
+        name, text = draft_recipe("Tiny_Ext", None, ctx)
+        with pytest.raises(BadInput, match=r"no sdist of tiny-ext 2\.0"):
+            draft_recipe("tiny-ext", "2.0", ctx)
+    assert name == "tiny-ext"
+    assert tomllib.loads(text)["pin"] == [pin]
+
+
+def test_a_repository_is_pinned_at_its_newest_release_or_a_branch(tmp_path):
+    pin, ctx = tiny_repository(tmp_path), Context(Cache(tmp_path / "cache"))
+    git(pin["git"], "commit", "--allow-empty", "--message", "Go on")
+    git(pin["git"], "tag", "v1.1rc1")
+    git(pin["git"], "branch", "next")
+    assert tomllib.loads(draft_recipe(pin["git"], None, ctx)[1])["pin"] == [pin]
+    (later,) = tomllib.loads(draft_recipe(pin["git"], "next", ctx)[1])["pin"]
+    assert later["commit"] == git(pin["git"], "rev-parse", "next")
+    assert later["unreleased"] is True

@@ -1,0 +1,122 @@
+"""`explain`, on logs of failures that take a GPU, a service or hours to cause for real."""
+
+import io
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from support.commands import cuwheels, in_process
+
+from cuwheels.logs.explain import explain_log, first_error
+from cuwheels.logs.lines import BLOCK
+
+NOISE = """\
+  error: subprocess-exited-with-error
+  UserWarning: The detected CUDA version (13.3) has a minor version mismatch with the version
+[1/3] nvcc -Werror cross-execution-space-call --display_error_number -c k.cu
+k.cu(3): warning #177-D: variable "error" was declared but never referenced
+    raise RuntimeError("no kernel image is available")
+FAILED: [code=1] k.o
+"""
+ECHOES = """
+collect2: error: ld returned 1 exit status
+subprocess.CalledProcessError: Command '['ninja', '-v']' returned non-zero exit status 1.
+RuntimeError: Error compiling objects for extension
+ERROR Backend subprocess exited when trying to invoke build_wheel
+"""
+ARCH = "nvcc fatal   : Unsupported gpu architecture 'compute_70'"
+
+
+def found(content):
+    return explain_log(io.BytesIO(content if isinstance(content, bytes) else content.encode()))
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ('k.cu(5): error: identifier "x" is undefined', "unknown-error"),
+        ("RuntimeError: CUDA error: no kernel image is available for execution", "no-kernel-image"),
+        (
+            "RuntimeError: The NVIDIA driver on your system is too old (found 12020)",
+            "driver-too-old",
+        ),
+        ("CUDA error: the provided PTX was compiled with an unsupported toolchain.", "ptx-too-new"),
+        ("The job has exceeded the maximum execution time of 6h0m0s", "timeout"),
+        ("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 9 DUE TO TIME LIMIT ***", "timeout"),
+        ("ImportError: Requires Flash-Attention version >=2.7.1 but got 2.6.", "version-conflict"),
+        ("RuntimeError: operator torchvision::nms does not exist", "torch-abi"),
+        ("nvcc error   : 'ptxas' died due to signal 11 (Invalid memory)", "compiler-crash"),
+        ("Segmentation fault (core dumped)", "compiler-crash"),
+        ("nvcc error   : 'cicc' died due to signal 9 (Kill signal)", "out-of-memory"),
+        ("cuwheels: error: out of memory: cicc on k.cu was killed at 5.0 GiB", "out-of-memory"),
+        ('m.h(79): error: exception specification is incompatible with "cospi"', "host-compiler"),
+        ("HTTP 422: size must be less than 2147483648", "too-large"),
+    ],
+)
+def test_the_cause_is_found_among_warnings_and_echoes(line, code):
+    (first,) = found(NOISE + line + ECHOES)
+    assert first.line == 7
+    assert first.text == line
+    assert first.finding.code == code
+
+
+def test_a_crash_outside_a_build_is_not_blamed_on_a_compiler():
+    assert found("Segmentation fault (core dumped)")[0].finding.code == "unknown-error"
+
+
+def test_a_known_warning_is_named_and_is_no_failure(tmp_path):
+    (tmp_path / "log").write_text("Guessing wheel URL:  https://example.invalid/a.whl\nDone\n")
+    result = in_process("explain", tmp_path / "log", "--json")
+    (finding,) = result.json["findings"]
+    assert result.code == 0
+    assert finding["code"] == "not-from-source"
+    assert finding["severity"] == "warning"
+
+
+def each_line(change):
+    return lambda text: "".join(f"{change(line)}\n" for line in text.splitlines()).encode()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: text.replace("\n", "\r").replace(" gpu", "\xa0gpu").encode(),
+        lambda text: text.encode("utf-16-le"),
+        lambda text: text.encode("utf-16-be"),
+        lambda text: text.replace(" 'c", " \u2018c").replace("0'", "0\u2019").encode(),
+        lambda text: text.replace(" 'c", " \u2018c").replace("0'", "0\u2019").encode("cp1252"),
+        each_line(lambda line: line.replace("gpu", "\x1b[01;31m\x1b[Kgpu\x1b[m")),
+        each_line(lambda line: f"2026-12-01T10:00:00.1234567Z {line}"),
+        each_line(lambda line: f"build\tRun it\t2026-12-01T10:00:00.1Z #12 34.5   {line}"),
+        each_line(lambda line: f"10%\r  │ {line}"),
+    ],
+)
+@pytest.mark.parametrize("block", [BLOCK, 256])
+def test_a_log_reads_the_same_however_it_was_saved(saved, block, monkeypatch):
+    monkeypatch.setattr("cuwheels.logs.lines.BLOCK", block)
+    (first,) = found(saved(NOISE + ARCH + ECHOES))
+    assert first.line == 7
+    assert first.text == ARCH
+    assert "was removed" in first.finding.message
+
+
+@example(ARCH.encode())
+@given(st.binary() | st.text().map(lambda text: f"error:{text}".encode()))
+def test_any_bytes_can_be_read(content):
+    """Most give no finding, and then what counts is that nothing is raised."""
+    assert [each for each in found(content) if not 1 <= each.line <= len(content)] == []
+
+
+def test_standard_input_and_a_missing_file():
+    result = cuwheels("explain", input=NOISE + ARCH + ECHOES)
+    assert result.code == 1
+    assert result.stdout.splitlines()[0] == f"Line 7: {ARCH}"
+    assert in_process("explain", "no.log").code == 2
+
+
+def test_an_earlier_commands_output_is_passed_over(tmp_path):
+    earlier = "a.c:1: error: old\n"
+    (tmp_path / "log").write_text(earlier + "ImportError: new\n")
+    assert first_error(tmp_path / "log", len(earlier), 1).text == "ImportError: new"

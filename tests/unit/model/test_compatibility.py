@@ -1,0 +1,60 @@
+import pytest
+from support.commands import in_process
+
+from cuwheels.model.facts import driver_for_ptx
+
+
+def builds(*options):
+    listed = in_process("matrix", *options, "--json").json["pairings"]
+    return {(pairing["torch"], pairing["cuda"]): pairing["facts"] for pairing in listed}
+
+
+def test_one_pairing_in_full():
+    (facts,) = builds("--torch", "2.12.0", "--cuda", "12.6").values()
+    assert {name: fact["value"] for name, fact in facts.items()} == {
+        "python": "3.10 to 3.14; 3.14t experimental",
+        "cudnn": "9.10.2.21",
+        "nccl": "2.29.3",
+        "archs_linux": "5.0 6.0 7.0 7.5 8.0 8.6 9.0",
+        "archs_windows": "5.0 6.0 6.1 7.0 7.5 8.0 8.6 9.0",
+        "minimum_driver": "525",
+        "toolkit_driver_linux": "560.28.03",
+        "toolkit_driver_windows": "560.76",
+        "index": "https://download.pytorch.org/whl/cu126",
+    }
+    shown = in_process("matrix", "--torch", "2.12", "--cuda", "12.6").stdout
+    assert [text for fact in facts.values() for text in fact.values() if text not in shown] == []
+
+
+def test_every_value_has_a_source_and_the_rest_is_unknown():
+    everything = builds()
+    assert {torch for torch, _ in everything} == {f"2.{minor}" for minor in range(7, 17)}
+    every_fact = [fact for facts in everything.values() for fact in facts.values()]
+    assert len(every_fact) > len(everything)
+    for fact in every_fact:
+        if fact["status"] == "unknown":
+            assert fact == dict.fromkeys(fact) | {"status": "unknown"}
+        else:
+            assert all(fact.values()), fact
+    assert everything["2.16", "13.2"]["archs_windows"]["status"] == "unknown"
+
+
+def test_the_wheel_wins_over_the_release_notes():
+    assert builds()["2.11", "13.0"]["cudnn"]["value"] == "9.19.0.56"
+    assert "PTX" not in builds()["2.12", "13.0"]["archs_linux"]["value"]
+
+
+def test_a_gpu_and_a_driver_leave_out_only_what_is_known_not_to_work():
+    assert set(builds("--torch", "2.11", "--gpu", "12.0", "--driver", "575.57.08")) == {
+        ("2.11", "12.8")
+    }
+    assert ("2.16", "13.2") in builds("--gpu", "7.0")
+    assert {cuda for _, cuda in builds("--cuda", "13")} == {"13.0", "13.2"}
+    assert in_process("matrix", "--driver", "new").code == 2
+
+
+@pytest.mark.parametrize(
+    ("isa", "driver"), [((7, 8), 525), ((8, 5), 555), ((9, 3), 610), ((99, 0), None)]
+)
+def test_the_driver_that_ptx_needs(isa, driver):
+    assert driver_for_ptx(isa) == driver

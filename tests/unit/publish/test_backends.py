@@ -1,0 +1,108 @@
+"""Each target through its real client. The wheels are made up, so nothing is verified here."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+import requests
+from support import mock_services
+from support.backends import VERSION, BackendContract, listed, publisher, watched_store
+from support.http import mock_service
+from support.mock_services import TOKEN
+from support.wheels import RECORD, made_up_wheel
+
+from cuwheels.errors import PublishFailed
+from cuwheels.publish.backends import github, hugging_face
+
+
+@pytest.fixture
+def service(request, monkeypatch, tmp_path):
+    """With `to`, `breaks` and `uploaded`, whatever its kind."""
+    if request.param == "directory":
+        yield watched_store(str(tmp_path / "to"), monkeypatch)
+        return
+    kinds = {"github": mock_services.GitHub, "hf": mock_services.Hub}
+    with mock_service(kinds[request.param]()) as service:
+        service.to = f"{request.param}://me/wheels"
+        for name in ("GH_TOKEN", "HF_TOKEN"):
+            monkeypatch.setenv(name, TOKEN)
+        monkeypatch.setenv("GITHUB_API_URL", service.url)
+        monkeypatch.setattr(github, "SECONDS_BETWEEN_WRITES", None)
+        monkeypatch.setattr(hugging_face, "FILES_AT_ONCE", 2)
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", service.url)
+        template = service.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_XET", True)
+        yield service
+
+
+@pytest.fixture
+def run(service, tmp_path):
+    return publisher(service, tmp_path)
+
+
+def each(*kinds):
+    return pytest.mark.parametrize("service", kinds, indirect=True)
+
+
+@each("directory", "hf", "github")
+class TestBackend(BackendContract):
+    pass
+
+
+@each("hf", "github")
+def test_the_pages_link_to_the_wheels_and_their_metadata(service, run, tmp_path):
+    entry = run()[0]
+    page = (tmp_path / f"site/{entry.index}/simple/a/index.html").read_text()
+    assert f'href="{entry.url}#sha256=' in page
+    assert "%2B" in entry.url
+    assert requests.get(entry.url).content == (tmp_path / "dist" / entry.file).read_bytes()
+    assert "Name: a" in requests.get(f"{entry.url}.metadata").text
+    assert not list((tmp_path / "site").rglob("*.whl"))
+
+
+@each("hf", "github")
+def test_a_refused_token_is_not_repeated(service, run, monkeypatch):
+    for name in ("GH_TOKEN", "HF_TOKEN"):
+        monkeypatch.setenv(name, "another-secret")
+    with pytest.raises(PublishFailed, match="401") as failure:
+        run()
+    assert "another-secret" not in failure.value.message
+
+
+@each("hf")
+def test_the_cards_download_command_works(service, run, tmp_path):
+    entry = run()[0]
+    card = service.files["README.md"].decode()
+    command = next(line for line in card.splitlines() if line.startswith("hf download"))
+    env = {"HF_ENDPOINT": service.url, "HF_HOME": tmp_path, "PATH": Path(sys.executable).parent}
+    env |= {"HF_HUB_DISABLE_UPDATE_CHECK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    subprocess.run(command, shell=True, check=True, cwd=tmp_path, env=env)
+    assert (tmp_path / entry.path).stat().st_size == entry.size
+
+
+@each("github")
+def test_an_asset_that_github_renamed_stops_the_release(service, run):
+    service.rename = lambda name: name.replace("+", ".")
+    with pytest.raises(PublishFailed, match="renamed, lost or changed"):
+        run()
+    assert listed(service) == []
+
+
+@each("github")
+def test_the_old_listing_stays_until_the_new_one_is_whole(service, run, tmp_path):
+    run()
+    made_up_wheel(tmp_path / "dist", "d", VERSION, RECORD)
+    service.breaks = lambda name: name.endswith(".json")
+    with pytest.raises(PublishFailed):
+        run()
+    assert listed(service) == ["a", "b", "c"]
+    failures = iter([True])
+    service.breaks = lambda name: next(failures, False)  # one 502 is tried again
+    assert len(run()) == 1
+    assert "d 1.0" in service.notes["wheels-torch2.12.0-cu133"]
+    assert [name for tag, name, _ in service.assets.values() if tag == "wheels"] == [
+        "wheels-2.json"
+    ]

@@ -1,0 +1,152 @@
+import pytest
+from support.commands import in_process
+from support.projects import copy_stack, write_recipe
+
+from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
+from cuwheels.model.arch import parse_archs
+from cuwheels.model.sources import Pin, SourceChoice
+from cuwheels.plan import GpuRequest, make_plan
+from cuwheels.platforms import DEFAULT_PLATFORM
+
+
+@pytest.fixture
+def plan():
+    def run(*arguments, code=0):
+        result = in_process("plan", *arguments, "--json")
+        assert result.code == code
+        return result.json["error"]["message"] if code else result.build
+
+    return run
+
+
+@pytest.mark.parametrize("recipe", ["flash_attn", "causal-conv1d"])
+def test_the_default_gpus_get_upstreams_four_targets(plan, recipe):
+    build = plan(recipe)
+    assert build["version"].endswith("+torch2.12.0.cu133")
+    assert build["targets"] == ["sm_80", "sm_90", "sm_100", "sm_120"]
+    assert build["gpus"]["8.9"] == "sm_80"
+
+
+def test_the_option_wins_over_the_environment_which_wins_over_the_stack(plan, monkeypatch):
+    assert plan("xformers")["gpus_from"] == "stack"
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.9")
+    build = plan("xformers")
+    assert build["gpus_from"] == "TORCH_CUDA_ARCH_LIST"
+    assert build["targets"] == ["sm_89"]
+    build = plan("xformers", "--archs", "12.0")
+    assert build["gpus_from"] == "--archs"
+    assert build["targets"] == ["sm_120"]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "archs", "version"),
+    [
+        ("flash-attn", "12.1", "2.8.3+torch2.12.0.cu133.sm120"),
+        ("flash-attn", "80 90 100 120", "2.8.3+torch2.12.0.cu133"),
+        ("xformers", "9.0a 8.0+PTX", "0.0.35+torch2.12.0.cu133.sm80ptx.sm90a"),
+    ],
+)
+def test_other_targets_lengthen_the_tag(plan, recipe, archs, version):
+    assert plan(recipe, "--archs", archs)["version"] == version
+
+
+@pytest.mark.parametrize(
+    ("recipe", "archs", "reason"),
+    [
+        ("flash-attn", "7.5 8.0", "for 7.5 (from --archs): it builds 8.0 9.0 10.0 12.0"),
+        ("flash-attn", "9.0a", "no suffix"),
+        ("xformers", "12.0f", "the suffixes a, +PTX"),
+        ("xformers", "7.0", "CUDA 13.3 removed everything below 7.5"),
+    ],
+)
+def test_a_gpu_that_was_asked_for_is_never_dropped(plan, recipe, archs, reason):
+    assert reason in plan(recipe, "--archs", archs, code=2)
+
+
+def test_a_gpu_of_the_stack_is_shown_as_not_served(plan, tmp_path):
+    stack = copy_stack(tmp_path)
+    stack.write_text(stack.read_text().replace('gpus = "', 'gpus = "7.5 '))
+    assert plan("flash-attn", "--stack", stack)["gpus"]["7.5"] is None
+
+
+def test_a_bad_option_is_bad_input(plan):
+    assert "--arch" in plan("xformers", "--arch", "8.0", code=2)
+    assert "Python '3.1'" in plan("xformers", "--python", "3.1", code=2)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "version", "targets"),
+    [
+        ("flashinfer", "0.6.12+torch2.12.0.cu133", "80 86 89 90a 100a 120f"),
+        ("vllm", "0.23.1.dev0+gc621af169.torch2.12.0.cu133", "80 86 89 90 100 120"),
+        ("mslk", "1.2.0+torch2.12.0.cu133", "100a 120a"),
+        ("triton", "3.7.0+torch2.12.0.cu133", ""),
+        ("torch", "2.12.0+cu133", "80 86 90 100 120"),
+    ],
+)
+def test_the_larger_recipes_on_their_usual_stack(plan, recipe, version, targets):
+    build = plan(recipe)
+    assert build["version"] == version
+    assert build["targets"] == [f"sm_{t}" for t in targets.split()]
+    assert any("never been built in full" in note for note in build["notes"])
+
+
+def test_the_driver_that_vllms_ptx_needs_is_announced(plan):
+    assert "need driver 610" in plan("vllm")["notes"][0]
+
+
+@pytest.mark.parametrize("stack", ["torch2.11.0-cu130", DEFAULT_STACK])
+def test_triton_is_the_version_that_torch_pins(plan, stack):
+    lock = load_stack(stack).read_lock("python3.12", DEFAULT_PLATFORM)
+    (pinned,) = (package.version for package in lock.pypi["torch"] if package.name == "triton")
+    assert plan("triton", "--stack", stack)["version"].startswith(f"{pinned}+")
+
+
+def test_another_stack_takes_its_own_pins_or_says_that_there_is_none(plan):
+    assert plan("torchvision", "--stack", "torch2.11.0-cu130")["version"].startswith("0.26.0+")
+    assert "no pin for torch 2.8.0" in plan("torchaudio", "--stack", "torch2.8.0-cu129", code=2)
+    assert "already built" in plan("torch", "--stack", DEFAULT_STACK, code=2)
+
+
+def test_a_variant_joins_the_tag_before_the_targets(plan):
+    build = plan("flashinfer", "--variant", "core", "--archs", "8.0")
+    assert build["version"] == "0.6.12+torch2.12.0.cu133.core.sm80"
+    assert "no variant 'cor'" in plan("flashinfer", "--variant", "cor", code=2)
+
+
+def test_a_package_gets_the_targets_in_its_own_dialect():
+    request = GpuRequest(parse_archs("86;89;120"), "--archs")
+    env = make_plan(load_recipe("flash-attn"), load_stack(DEFAULT_STACK), request).build_env
+    assert env["FLASH_ATTN_CUDA_ARCHS"] == "80;120"
+    assert env["TORCH_CUDA_ARCH_LIST"] == "8.0;12.0"
+
+
+@pytest.mark.parametrize("archs", ["10.3", "Blackwell"])
+def test_a_gpu_that_the_toolkit_lacks_is_served_by_an_older_target(archs):
+    stack = "--stack", "torch2.7.1-cu128"
+    planned = in_process("plan", "causal-conv1d", *stack, "--archs", archs, "--json").build
+    assert planned["gpus"]["10.3"] == "sm_100"
+
+
+@pytest.mark.parametrize(
+    ("version", "stack", "patches", "b", "abi"),
+    [
+        ("1.0", "torch2.14.1-cu133", ["always.patch"], "2", "stable"),
+        ("0.9", DEFAULT_STACK, ["always.patch", "old.patch"], "old", "exact"),
+    ],
+)
+def test_overrides_add_to_the_versions_that_they_name(tmp_path, version, stack, patches, b, abi):
+    for name in ("always", "old"):
+        (tmp_path / f"{name}.patch").touch()
+    old = {"version": "<1", "build": {"patches": ["old.patch"], "env": {"B": "old"}}}
+    new_torch = {"torch": ">=2.13", "wheel": {"torch-abi": "stable"}}
+    build = {"patches": ["always.patch"], "env": {"A": "1", "B": "2"}}
+    pin = {"version": "1.0", "sdist-sha256": "0" * 64}
+    recipe = load_recipe(str(write_recipe(tmp_path, pin, build=build, override=[old, new_torch])))
+
+    source = SourceChoice(Pin.model_validate(pin | {"version": version}))
+    plan = make_plan(recipe, load_stack(stack), source=source)
+    assert [patch.name for patch in plan.patches] == patches
+    assert plan.build_env["A"] == "1"
+    assert plan.build_env["B"] == b
+    assert plan.recipe.wheel.torch_abi == abi

@@ -1,0 +1,77 @@
+import re
+from dataclasses import replace
+
+import pytest
+from packaging.tags import parse_tag
+from support.commands import in_process
+from support.projects import NO_PIN, ROOT, write_recipe
+from support.wheels import RECORD, made_up_wheel
+
+from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
+from cuwheels.plan import make_plan
+from cuwheels.platforms import DEFAULT_PLATFORM, PLATFORMS, tags_for_machine
+from cuwheels.publish.jobs import unpublished
+from cuwheels.publish.listing import read_listing
+from cuwheels.publish.offers import offers_of
+
+
+@pytest.fixture
+def other(monkeypatch):
+    platform = replace(DEFAULT_PLATFORM, machine="riscv64")
+    monkeypatch.setitem(PLATFORMS, platform.name, platform)
+    return platform
+
+
+def test_no_other_module_names_a_processor():
+    files = [p for p in (ROOT / "src").rglob("*") if p.suffix in (".py", ".html", ".md", ".js")]
+    naming = [p.name for p in files if re.search("(?i)x86|linux-64|aarch64", p.read_text())]
+    assert naming == ["platforms.py"]
+
+
+@pytest.mark.parametrize(
+    ("platform", "suits"),
+    [
+        ("any", True),
+        ("linux_x86_64", True),
+        ("manylinux2014_x86_64", True),
+        ("manylinux_2_28_x86_64", True),
+        ("manylinux_2_28_aarch64", False),
+        ("musllinux_1_2_x86_64", False),
+        ("macosx_11_0_x86_64", False),
+    ],
+)
+def test_which_tags_suit_a_processor(platform, suits):
+    assert bool(tags_for_machine(parse_tag(f"py3-none-{platform}"), "x86_64")) == suits
+
+
+def test_a_recipe_varies_by_platform(tmp_path, other):
+    override = {"platform": other.name, "build": {"env": {"ONLY_THERE": "1"}}}
+    path = write_recipe(tmp_path, NO_PIN, build={"env": {"CPU": "${machine}"}}, override=[override])
+    recipe_file, stack_file = load_recipe(str(path)), load_stack(DEFAULT_STACK)
+    here = make_plan(recipe_file, stack_file).build_env
+    there = make_plan(recipe_file, stack_file, platform=other).build_env
+    assert here["CPU"] == "x86_64"
+    assert "ONLY_THERE" not in here
+    assert there["CPU"] == "riscv64"
+    assert there["ONLY_THERE"] == "1"
+
+
+def test_an_unknown_platform_in_a_recipe_is_refused(tmp_path):
+    path = write_recipe(tmp_path, NO_PIN, override=[{"platform": "linux-x86-64"}])
+    result = in_process("plan", path)
+    assert result.code == 2
+    assert "the platforms are linux-x86_64" in result.stderr
+
+
+def test_an_index_keeps_each_platforms_wheels_apart(tmp_path, other):
+    recipe_file = load_recipe(str(write_recipe(tmp_path, NO_PIN)))
+    plan = make_plan(recipe_file, load_stack(DEFAULT_STACK))
+    tag = f"cp312-cp312-{other.manylinux_tag('2.28')}"
+    made_up_wheel(tmp_path / "dist", "tiny_ext", plan.version, RECORD, tag, platform=other.name)
+    assert in_process("index", tmp_path / "dist", "--out", tmp_path / "site").code == 0
+    listing = read_listing((tmp_path / "site/wheels.json").read_bytes(), "the site")
+
+    (offer,) = offers_of(listing, DEFAULT_STACK, list(listing.wheels))
+    assert offer.platform == other
+    assert "platform_machine == 'riscv64'" in offer.uv_project()
+    assert unpublished([plan, replace(plan, platform=other)], listing) == [plan]
