@@ -76,6 +76,18 @@ def kernels_wheel(kernels_build):
     return Path(kernels_build.build["wheel"])
 
 
+@pytest.fixture
+def package(request):
+    """`tiny` or `kernels`, by an indirect parameter."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def package_build(request, package):
+    is_tiny = request.node.callspec.params["package"] == "tiny"
+    return request.getfixturevalue("first_build" if is_tiny else "kernels_build")
+
+
 @pytest.fixture(scope="session")
 def workspace(tiny):
     """The real toolchain in the sandbox, with the wrappers switched off."""

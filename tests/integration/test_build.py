@@ -99,7 +99,7 @@ def test_an_sdist_for_another_python_compiles_only_the_new_target(tiny, wheel, t
 
 
 @pytest.mark.parametrize(
-    ("name", "tables", "error"),
+    ("package", "tables", "error"),
     [
         ("kernels", {"cuda": {"nvcc-flags": ["--no-such-flag"]}}, "probe failed: nvcc fatal"),
         ("tiny", {"cuda": {"nvcc-flags": ["-Dlaunch_shift=0"]}}, "shift.cu(5): error: expected"),
@@ -110,12 +110,11 @@ def test_an_sdist_for_another_python_compiles_only_the_new_target(tiny, wheel, t
         ),
         ("kernels", {"check": {"smoke": "import tiny_ext, ninja"}}, "No module named 'ninja'"),
     ],
+    indirect=["package"],
 )
 def test_a_failure_names_its_first_error_and_leaves_no_wheel(
-    request, tmp_path, name, tables, error
+    package, package_build, tmp_path, tables, error
 ):
-    request.getfixturevalue({"tiny": "first_build", "kernels": "kernels_build"}[name])
-    package = request.getfixturevalue(name)
     result = package.build(tmp_path / "dist", recipe=package.recipe_with(tmp_path, **tables))
     assert result.code == 1
     assert error in result.json["error"]["message"]

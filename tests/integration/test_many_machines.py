@@ -22,17 +22,20 @@ def machine(tmp_path):
     return lambda name: {"CUWHEELS_CACHE": str(private_cache(tmp_path / name).root)}
 
 
-def test_three_shards_leave_the_last_job_no_step(kernels, kernels_build, machine, bucket, tmp_path):
+@pytest.mark.parametrize(
+    "package", ["kernels", pytest.param("tiny", marks=pytest.mark.slow)], indirect=True
+)
+def test_three_shards_leave_the_last_job_no_step(package, package_build, machine, bucket, tmp_path):
     shared = "--remote-cache", f"{bucket}/cache"
     shards = [
-        kernels.build(tmp_path, *shared, "--shard", f"{n}/3", env=machine(str(n))).build
+        package.build(tmp_path, *shared, "--shard", f"{n}/3", env=machine(str(n))).build
         for n in (1, 2, 3)
     ]
     assert [(shard["files"], shard["steps_run"]) for shard in shards] == [(1, 2), (1, 2), (0, 0)]
     assert not list(tmp_path.glob("*/*.whl"))
-    last = kernels.build(tmp_path, *shared, env=machine("last")).build
+    last = package.build(tmp_path, *shared, env=machine("last")).build
     assert last["steps_run"] == 0
-    assert last["sha256"] == kernels_build.build["sha256"]
+    assert last["sha256"] == package_build.build["sha256"]
 
 
 def test_a_shard_fails_when_its_own_file_does(kernels, kernels_build, tmp_path):

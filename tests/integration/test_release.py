@@ -14,7 +14,7 @@ import yaml
 from support import mock_services
 from support.caches import private_cache
 from support.http import mock_service
-from support.projects import ROOT, copy_stack, write_recipe
+from support.projects import ROOT, copy_stack
 from support.servers import conda_program
 
 from cuwheels.wheel.archive import open_wheel
@@ -103,10 +103,12 @@ class Actions:
         return json.loads((self.run("plan") / "output").read_text().removeprefix("jobs="))
 
 
-def test_the_scheduled_workflows_commands_publish_a_sharded_wheel_once(tiny, tmp_path, monkeypatch):
+def test_the_scheduled_workflows_commands_publish_a_sharded_wheel_once(
+    kernels, tmp_path, monkeypatch
+):
     own = tmp_path / "config/cuwheels"
     (own / "recipes").mkdir(parents=True)
-    write_recipe(own / "recipes", tiny.pin, cost={"kernel-files": 2, "cpu-minutes-per-target": 1e6})
+    kernels.recipe_with(own / "recipes", cost={"kernel-files": 2, "cpu-minutes-per-target": 1e6})
     stack = copy_stack(own / "stacks")
     stack.write_text(re.sub("gpus = .*", 'gpus = "8.0"', stack.read_text()))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(own.parent))
