@@ -12,13 +12,18 @@ jobs:
   tests:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        sessions: [lint tests, tests-slow]
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
           fetch-depth: 0 # the tests install earlier releases
       - uses: ./.github/actions/set-up
-      - run: ./nox -s lint tests
+      - run: ./nox -s $SESSIONS
         env:
+          SESSIONS: ${{ matrix.sessions }}
           CUWHEELS_TEST_IMAGE: docker.io/library/ubuntu:24.04
           CUWHEELS_TEST_BROWSER: google-chrome

@@ -326,7 +326,7 @@ def _show_plan(plan: Plan, ctx: Context) -> None:
     if (at_once := plan.steps_at_once(limits)) < limits.cores:
         show(f"  Memory limits the speed: at worst {at_once} of {limits.cores} cores can work.")
     if minutes := plan.cpu_minutes:
-        show(f"  Time with an empty cache: about {format_duration(minutes * 60 / at_once)}")
+        show(f"  Compile time with an empty cache: about {format_duration(minutes * 60 / at_once)}")
     for note in plan.notes:
         show(f"  {note}")
     if unpinned := unpinned_sources(plan, ctx):

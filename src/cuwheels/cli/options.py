@@ -13,7 +13,7 @@ OwnStackOption = Annotated[
     str | None, Parameter(help="A stack's name or file. By default, the wheel's own.")
 ]
 PythonOption = Annotated[
-    str | None, Parameter(help="The Python version, such as 3.13. By default, the stack's first.")
+    str | None, Parameter(help="The Python version, such as 3.13. By default, the wheel's own.")
 ]
 ArchsOption = Annotated[
     str | None,

@@ -87,7 +87,7 @@ def index(
     to = pages.destination(str(out.absolute()))
     with Display() as display:
         listing, new = publish_wheels(wheels, directory, to, given, None, Context(events=display))
-    _show_published(listing, new, False, json)
+    _show_published(listing, new, to, json)
 
 
 def publish(
@@ -115,7 +115,7 @@ def publish(
     rules = PublishRules(runner, allow_partial, allow_host, allow_untested)
     with Display() as display:
         result = publish_wheels(wheels, directory, where, given, rules, Context(events=display))
-    _show_published(*result, dry_run, json)
+    _show_published(*result, where, json)
 
 
 def release(
@@ -146,18 +146,21 @@ def release(
         result = release_wheels(
             request, how.build_options(request), where, rules, how.context(display)
         )
-    _show_published(*result, dry_run, json)
+    _show_published(*result, where, json)
 
 
 def _given_files(recipes: tuple[str, ...], stacks: tuple[str, ...]) -> GivenFiles:
     return GivenFiles(list(map(load_recipe, recipes)), list(map(load_stack, stacks)))
 
 
-def _show_published(listing: Listing, new: list[IndexEntry], dry_run: bool, json: bool) -> None:
+def _show_published(listing: Listing, new: list[IndexEntry], to: Destination, json: bool) -> None:
     links = [wheel_link(entry, listing) for entry in new]
     if json:
         summary = {"url": listing.url, "wheels": len(listing.wheels), "new": links}
-        show_json({"ok": True, "dry_run": dry_run, **summary})
+        show_json({"ok": True, "dry_run": to.dry_run, **summary})
         return
-    added = f"{len(new)} would be added" if dry_run else f"{len(new)} of them new"
+    added = f"{len(new)} would be added" if to.dry_run else f"{len(new)} of them new"
+    if not to.dry_run:
+        for name, reason in to.yanks.items():
+            show(f"{'Restored' if reason is None else 'Withdrawn'}: {name}")
     show("\n".join([*links, f"Wheels in the index: {len(listing.wheels)}, {added}."]))

@@ -61,6 +61,21 @@ def test_both_kinds_of_page_give_hashes_metadata_and_yanks(dist, site, tmp_path,
     assert f"my-ext==2.0{TAG}" in (site.directory / "constraints.txt").read_text()
 
 
+def test_a_yank_and_its_undoing_are_confirmed(dist, site):
+    name = made_up_wheel(dist, "a", f"1{TAG}", RECORD).name
+    assert f"Withdrawn: {name}" in site("--yank", name).stdout
+    assert f"Restored: {name}" in site("--unyank", name).stdout
+
+
+def test_another_url_rewrites_the_pages(dist, site, tmp_path):
+    made_up_wheel(dist, "a", f"1{TAG}", RECORD)
+    site()
+    in_process("index", dist.parent, "--out", tmp_path / "site", "--url", "https://example.org/w")
+    home = (tmp_path / "site/index.html").read_text()
+    assert "https://example.org/w/" in home
+    assert "127.0.0.1" not in home
+
+
 def test_each_python_is_pinned_to_the_newest_wheel_that_it_has(dist, site):
     made_up_wheel(dist, "a", f"2{TAG}", RECORD, "cp312-cp312-linux_x86_64")
     made_up_wheel(dist, "a", f"1{TAG}", RECORD, "cp313-cp313-linux_x86_64", python="3.13")
