@@ -109,7 +109,7 @@ def under_ccache(workspace, cache):
     return workspace.with_env(
         {
             "CCACHE_DIR": str(workspace.container_path("ccache")),
-            "PYTORCH_NVCC": f"ccache {workspace.seen('cuda')}/bin/nvcc",
+            "PYTORCH_NVCC": f"ccache {workspace.container_path('cuda')}/bin/nvcc",
             "CXX": f"ccache {workspace.env['CXX']}",
         }
     )

@@ -57,7 +57,9 @@ class Build:
                 repr(
                     (plan.recipe, plan.source, plan.patches, plan.recipe_file.scripts, plan.stack)
                 ),
-                repr((self.pin, self.extra_sources, self.locks)),
+                repr((self.pin, self.extra_sources, self.locks.base)),
+                # Not by repr: a new lock's tables are in another order once it is read back.
+                [self.locks.toolchain.model_dump(), self.locks.recipe.model_dump()],
                 (plan.version, plan.python, plan.stack_file.name, plan.added_requirements),
                 plan.build_number,
                 [file_digest(path) for path in code],

@@ -264,7 +264,7 @@ def test_every_command_flag_and_variable_is_still_there(release):
 
 
 def test_every_finding_code_is_still_there(release):
-    codes = names_in(release.source, r'(?:Finding\(\s*|\bcode = |_failure\()"([a-z0-9-]+)"')
+    codes = names_in(release.source, r'(?:Finding\(\s*|\bcode = |\b_failure\()"([a-z0-9-]+)"')
     tables = (release.source / "docs/checking.md").read_text().partition("| Code |")[2]
     codes |= set(re.findall(r"`([a-z0-9-]+)`(?=(?:, `\S+`)? \|)", tables))
     assert len(codes) > 25

@@ -2,6 +2,7 @@
 
 import shutil
 
+from cuwheels.build import diagnosing
 from cuwheels.compiler.layer import compile_layer
 from cuwheels.context import Context
 from support.trees import write_files
@@ -22,7 +23,8 @@ class Project:
 
     def plain(self, script, workspace=None):
         (self.directory / "out").unlink(missing_ok=True)
-        (workspace or self.workspace).run("The script", "bash", "-ec", script, cwd="project")
+        with diagnosing():
+            (workspace or self.workspace).run("The script", "bash", "-ec", script, cwd="project")
         return (self.directory / "out").read_bytes()
 
     def layered(self, script, use_cache=True):
