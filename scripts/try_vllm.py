@@ -1,107 +1,126 @@
-"""Run the vllm recipe on the sdist of 0.23.0, as far as PyPI has its sources.
+"""Build vllm's own kernels with the vllm recipe, from sources that PyPI has.
 
-The five external projects are left out, and CUTLASS is the one in xformers' sdist. CMake configures
-with the recipe's own settings, and sampled CUDA files go through the compile layer. Nothing is
-linked.
+The sdist of 0.23.0 is put into a git repository, as the real pin would arrive. Its external
+projects are only on GitHub, so they are left out, and CUTLASS is the one in xformers' sdist. The
+options are those of `cuwheels build`, such as `--archs 7.5 --rehearse`.
 """
 
-import re
+import os
+import shutil
 import sys
-from dataclasses import replace
+import tomllib
 
-from cuwheels.build import diagnosing
-from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
-from cuwheels.cli.output import Display
-from cuwheels.compiler.layer import compile_layer
+import tomli_w
+
+from cuwheels.catalog import DATA, load_recipe
 from cuwheels.context import Context
+from cuwheels.fetch.git import git
 from cuwheels.fetch.settings import share_settings
-from cuwheels.fetch.sources import fetch_source, read_member, unpack_source
-from cuwheels.logs.explain import first_error
-from cuwheels.model.arch import parse_archs
-from cuwheels.model.sources import Pin, SourceChoice
-from cuwheels.plan import GpuRequest, make_plan
-from cuwheels.prepare import build_workspace
-from cuwheels.resolve import resolve_plan
-from cuwheels.runners.choose import start_runner
+from cuwheels.fetch.sources import fetch_source, unpack_source
+from cuwheels.files import remove_tree
+from cuwheels.model.sources import Pin
 
 SDIST = Pin(
     version="0.23.0",
     sdist_sha256="760269db3d9611e12e524681df1bca0977d5d2f5fcb4481cc34d33efc4ae7ff5",
 )
-SAMPLE = ["layernorm_kernels.cu", "moe_align_sum_kernels.cu", "scaled_mm_sm90_int8.cu"]
-# Only what vllm reads of CUTLASS's own CMakeLists, which the sdist lacks.
+# Each external project: the CMake targets that setup.py asks of it, and its files in the wheel.
+LEFT_OUT = {
+    "deepgemm": (["_deep_gemm_C"], ["vllm/third_party/deep_gemm/*"]),
+    "flashmla": (
+        ["_flashmla_C", "_flashmla_extension_C"],
+        ["vllm/_flashmla_*.so", "vllm/third_party/flashmla/flash_mla_interface.py"],
+    ),
+    "qutlass": ([], []),
+    "triton_kernels": (["triton_kernels"], ["vllm/third_party/triton_kernels/*"]),
+    "vllm_flash_attn": (
+        ["_vllm_fa2_C", "_vllm_fa3_C", "_vllm_fa4_cutedsl_C"],
+        ["vllm/vllm_flash_attn/*/*", "vllm/vllm_flash_attn/*.so"],
+    ),
+}
+# setup.py copies this directory without asking whether it exists.
+EMPTY_TRITON_KERNELS = (
+    "install(DIRECTORY DESTINATION vllm/third_party/triton_kernels COMPONENT triton_kernels)\n"
+)
+# Only what vllm reads of CUTLASS's own CMakeLists, which xformers' sdist lacks.
 CUTLASS_CMAKE = """\
 set(CUTLASS_DIR ${CMAKE_CURRENT_SOURCE_DIR} CACHE PATH "")
 set(CUTLASS_INCLUDE_DIR ${CUTLASS_DIR}/include CACHE PATH "")
 set(CUTLASS_TOOLS_UTIL_INCLUDE_DIR ${CUTLASS_DIR}/tools/util/include CACHE PATH "")
 """
-# In front of the real cmake, so that setup.py stops once it has configured.
-CONFIGURE_ONLY = (
-    '#!/bin/sh\n[ "$1" = --build ] && touch {work}/configured && exit 1\nexec {cmake} "$@"\n'
-)
+SMOKE = """\
+import torch
+import vllm
+import vllm._C, vllm._C_stable_libtorch, vllm._moe_C, vllm.cumem_allocator, vllm.spinloop
+
+assert vllm.__version__.partition("+")[0] == expected["version"], vllm.__version__
+for op in ("rms_norm", "paged_attention_v1", "marlin_gemm", "cutlass_scaled_mm"):
+    assert torch._C._dispatch_has_kernel_for_dispatch_key(f"_C::{op}", "CUDA"), op
+for op in ("topk_softmax", "moe_wna16_marlin_gemm"):
+    assert torch._C._dispatch_has_kernel_for_dispatch_key(f"_moe_C::{op}", "CUDA"), op
+"""
 
 
-def lay_out_sources(work, ctx):
-    xformers = load_recipe("xformers").recipe.pin[0]
-    unpack_source(fetch_source("xformers", xformers, ctx), (), work / "xformers")
-    (work / "sources").mkdir()
-    cutlass = (work / "xformers/third_party/cutlass").rename(work / "sources/cutlass")
-    (cutlass / "CMakeLists.txt").write_text(CUTLASS_CMAKE)
-    for project in (work / "src/cmake/external_projects").iterdir():
-        project.write_text("")
-    # Its generator needs CUTLASS's Python library, which that sdist lacks too.
-    (work / "src/csrc/quantization/machete/generate.py").write_text("")
+def commit_all(tree):
+    """Return the commit, which is the same on every run."""
+    who = {"NAME": "cuwheels", "EMAIL": "cuwheels@example.org", "DATE": "2026-06-13T00:00:00Z"}
+    env = {f"GIT_{role}_{key}": who[key] for role in ("AUTHOR", "COMMITTER") for key in who}
+    for command in (["init"], ["add", "--force", "."], ["commit", "--no-gpg-sign", "-m", "Source"]):
+        git(tree, *command, **env).check_returncode()
+    return git(tree, "rev-parse", "HEAD").stdout.decode().strip()
 
 
-def configure(workspace):
-    work, seen = workspace.host_path("work"), workspace.container_path("work")
-    (work / "bin").mkdir()
-    cmake = workspace.container_path("python") / "bin/cmake"
-    (work / "bin/cmake").write_text(CONFIGURE_ONLY.format(work=seen, cmake=cmake))
-    (work / "bin/cmake").chmod(0o755)
-    stopping = workspace.with_env({"PATH": f"{seen}/bin:{workspace.env['PATH']}"})
-    status = stopping.attempt(workspace.python, "-m", "build", "-wnx", "src")
-    if not (work / "configured").exists():
-        error = first_error(status.log, status.offset, status.code)
-        sys.exit(f"CMake did not configure: {error.text}\nThe full log is {workspace.log}")
-    (ninja_file,) = work.glob("src/build/temp*/build.ninja")
-    return ninja_file
+def vllm_repository(tree, ctx):
+    unpack_source(fetch_source("vllm", SDIST, ctx), (), tree)
+    # Only an sdist has these.
+    remove_tree(tree / "vllm.egg-info")
+    for name in ("PKG-INFO", "setup.cfg", "vllm/_version.py"):
+        (tree / name).unlink()
+    projects = tree / "cmake/external_projects"
+    assert {path.stem for path in projects.iterdir()} == set(LEFT_OUT)
+    for name, (targets, _) in LEFT_OUT.items():
+        text = "".join(f"add_custom_target({target})\n" for target in targets)
+        text += EMPTY_TRITON_KERNELS if name == "triton_kernels" else ""
+        (projects / f"{name}.cmake").write_text(text)
+    # It writes the Machete kernels for 9.0, with a Python library that this CUTLASS lacks.
+    (tree / "csrc/quantization/machete/generate.py").write_text("")
+    return commit_all(tree)
 
 
-def main():
-    share_settings()
-    ctx, request = Context(events=(display := Display())), GpuRequest(parse_archs("9.0"), "--archs")
-    plan = make_plan(
-        load_recipe("vllm"), load_stack(DEFAULT_STACK), request, None, SourceChoice(SDIST)
+def cutlass_repository(tree, ctx):
+    xformers = tree.with_name("xformers")
+    unpack_source(
+        fetch_source("xformers", load_recipe("xformers").recipe.pin[0], ctx), (), xformers
     )
-    archive = fetch_source("vllm", SDIST, ctx)
-    for source in plan.recipe.source:
-        ref = re.search(source.ref_pattern, read_member(archive, source.ref_file))
-        print(f"{source.name}: {ref[1] if ref else 'not in this version'}")
-        assert ref or source.optional
-    plan = replace(plan, recipe=plan.recipe.model_copy(update={"source": ()}))
-    with display, diagnosing():
-        build = resolve_plan(plan, ctx)
-        runner = start_runner("auto", plan.stack_file, build.locks.toolchain, ctx)
-        with (
-            build_workspace(build, runner, ctx) as plain,
-            compile_layer(plan, plain, ctx) as (workspace, server),
-        ):
-            lay_out_sources(workspace.host_path("work"), ctx)
-            display.stage("configure")
-            ninja_file = configure(workspace)
-            objects = re.findall(r"^build (\S+\.cu\.o):", ninja_file.read_text(), re.MULTILINE)
-            wanted = sys.argv[1:] or SAMPLE
-            sample = [path for path in objects if path.rpartition("/")[2][:-2] in wanted]
-            assert len(sample) >= len(wanted), f"vllm compiles only these of them: {sample}"
-            display.stage(f"compile {len(sample)} of {len(objects)} CUDA files")
-            directory = ninja_file.parent.relative_to(workspace.host_path("work"))
-            workspace.run("The sample", "ninja", "-C", directory, *sample)
-    for run in server.stats.runs:
-        if run.source in wanted and run.tool in ("cicc", "ptxas"):
-            cost = f"{run.cpu_seconds:.0f} s, {run.peak_memory / 2**30:.1f} GiB"
-            print(f"{run.source}: {run.tool} for {run.target}: {'cached' if run.cached else cost}")
+    (xformers / "third_party/cutlass").rename(tree)
+    (tree / "CMakeLists.txt").write_text(CUTLASS_CMAKE)
+    return commit_all(tree)
+
+
+def write_recipe(directory, ctx):
+    """The shipped recipe, without what it says of the external projects."""
+    remove_tree(directory)
+    shutil.copytree(DATA / "recipes", directory)
+    recipe = tomllib.loads((directory / "vllm.toml").read_text())
+    vllm, cutlass = directory / "vllm", directory / "cutlass"
+    pin = {"version": SDIST.version, "git": str(vllm), "commit": vllm_repository(vllm, ctx)}
+    recipe["pin"] = [recipe["pin"][0] | pin]
+    recipe["source"] = [
+        {"name": "cutlass", "git": str(cutlass), "ref": cutlass_repository(cutlass, ctx)}
+    ]
+    recipe["notes"] = [f"Left out: {', '.join(LEFT_OUT)}. CUTLASS is xformers' copy."]
+    recipe["check"]["smoke"] = SMOKE
+    wheel = recipe["wheel"]
+    wheel["contents"] = [glob for glob in wheel["contents"] if glob.count("/") == 1]
+    for name, (_, globs) in LEFT_OUT.items():
+        wheel.setdefault("differences", {}).update(dict.fromkeys(globs, f"{name} is left out."))
+    (directory / "vllm.toml").write_text(tomli_w.dumps(recipe))
+    return directory / "vllm.toml"
 
 
 if __name__ == "__main__":
-    main()
+    share_settings()
+    ctx = Context()
+    path = write_recipe(ctx.cache.directory("upstream") / "try-vllm", ctx)
+    print(f"The recipe is {path}", file=sys.stderr, flush=True)
+    os.execv(sys.executable, [sys.executable, "-m", "cuwheels", "build", path, *sys.argv[1:]])

@@ -8,14 +8,21 @@ TAGS = ("-cp312-cp312-many", "-abi3-many", "-none-many")
 
 
 def upstream_wheel(name_and_version, cache):
+    """Return the wheel for Python 3.12 on this platform, or None if PyPI has none."""
     name, version = name_and_version.split()
-    file = next(
+    files = [
         file
         for file in project_files(name, "wheel")
-        if file.version == version and file.filename.endswith(f"{DEFAULT_PLATFORM.machine}.whl")
-        if any(tag in file.filename for tag in TAGS)
-    )
-    if not (path := cache.directory("upstream") / file.filename).exists():
+        if file.version == version and is_for_us(file.filename)
+    ]
+    if not files:
+        return None
+    if not (path := cache.directory("upstream") / files[0].filename).exists():
         with atomic_path(path) as partial:
-            download(file.url, partial, file.filename)
+            download(files[0].url, partial, path.name)
     return path
+
+
+def is_for_us(name):
+    is_native = name.endswith(f"{DEFAULT_PLATFORM.machine}.whl") and any(t in name for t in TAGS)
+    return is_native or name.endswith("-none-any.whl")

@@ -1,19 +1,19 @@
 """One build, from its resolved inputs to a checked wheel; a shard of one; reproducing one."""
 
-import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
+from cuwheels import machine
 from cuwheels.catalog import RecipeFile
 from cuwheels.checks.checker import check
-from cuwheels.checks.distribution import read_wheel
+from cuwheels.checks.distribution import Distribution, read_wheel
 from cuwheels.checks.target_env import locked_env
 from cuwheels.compiler.layer import compile_layer, other_machines, run_package_build
 from cuwheels.compiler.remote import Remote
@@ -81,14 +81,18 @@ class ShardResult:
     stats: StepStats
 
 
+def up_to_date(build: Build, options: BuildOptions) -> BuiltWheel | None:
+    """The wheel that is already there, if building again would give the same."""
+    out = options.out / build.plan.stack_file.name
+    current = options.use_cache and current_wheel(out, build.inputs_digest(), options.runner)
+    return BuiltWheel(*current, up_to_date=True) if current else None
+
+
 def build_wheel(build: Build, options: BuildOptions, ctx: Context) -> BuiltWheel:
     plan, locks = build.plan, build.locks
-    started, cpu_at_start = time.monotonic(), _cpu_seconds()
+    started, cpu_at_start = time.monotonic(), machine.cpu_seconds()
     out, inputs = options.out / plan.stack_file.name, build.inputs_digest()
-    if options.use_cache and (current := current_wheel(out, inputs, options.runner)):
-        return BuiltWheel(*current, up_to_date=True)
-
-    runner = _start(build, options, ctx)
+    runner = start_build(build, options, ctx)
     out.mkdir(parents=True, exist_ok=True)  # an unwritable directory must not cost a whole build
     with build_workspace(build, runner, ctx) as workspace, diagnosing():
         with (
@@ -96,15 +100,8 @@ def build_wheel(build: Build, options: BuildOptions, ctx: Context) -> BuiltWheel
             compile_layer(plan, workspace, ctx, options.use_cache, others) as (wrapped, server),
         ):
             raw = run_package_build(plan, wrapped, server, ctx.events)
-
-        ctx.events.stage("finish")
-        torch = build.torch_in(site_packages(workspace.host_path("python"), plan.python))
-        finishing = workspace.with_dir("work", _sibling(workspace, "finish"), writable=True)
-        finished = finish_wheels(raw, plan, build.record(torch), locks.base.torch, finishing)
-
-        ctx.events.stage("verify")
-        dists, clean = [read_wheel(path, plan) for path in finished], _sibling(workspace, "verify")
-        checked = check(dists, locked_env(dists, [locks], runner, clean, workspace.log, ctx))
+        dists, checked = finish_and_check(raw, build, workspace, ctx)
+        finished = [dist.path for dist in dists]
         fail_on_errors(checked.findings, "No wheel was written. What was compiled is in the cache.")
         # From our own copies, since another build may replace those in the output directory.
         digests = {path.name: file_digest(path) for path in finished}
@@ -118,7 +115,7 @@ def build_wheel(build: Build, options: BuildOptions, ctx: Context) -> BuiltWheel
         beside=digests,
         runner=runner.name,
         seconds=time.monotonic() - started,
-        cpu_seconds=_cpu_seconds() - cpu_at_start,
+        cpu_seconds=machine.cpu_seconds() - cpu_at_start,
         steps_run=stats.steps_run,
         steps_cached=stats.steps_cached,
         findings=[*checked.findings, *_processor_warnings(plan, stats)],
@@ -129,13 +126,33 @@ def build_wheel(build: Build, options: BuildOptions, ctx: Context) -> BuiltWheel
     return BuiltWheel(wheel, report, up_to_date=False)
 
 
+def finish_and_check(
+    raw: list[Path],
+    build: Build,
+    workspace: Workspace,
+    ctx: Context,
+    not_run: Mapping[str, Finding] = {},
+) -> tuple[list[Distribution], CheckReport]:
+    """Turn upstream's wheels into ours, the main one first, and check them."""
+    plan, locks = build.plan, build.locks
+    ctx.events.stage("finish")
+    torch = build.torch_in(site_packages(workspace.host_path("python"), plan.python))
+    finishing = workspace.with_dir("work", _sibling(workspace, "finish"), writable=True)
+    finished = finish_wheels(raw, plan, build.record(torch), locks.base.torch, finishing)
+
+    ctx.events.stage("verify")
+    dists, clean = [read_wheel(path, plan) for path in finished], _sibling(workspace, "verify")
+    env = locked_env(dists, [locks], workspace.runner, clean, workspace.log, ctx)
+    return dists, check(dists, env, not_run)
+
+
 def compile_shard(build: Build, shard: Shard, options: BuildOptions, ctx: Context) -> ShardResult:
     """Compile one share of a build's CUDA files into the cache.
 
     Only the build system knows those files. So it runs twice: with every CUDA file left empty, to
     list them, and then with this shard's files compiled.
     """
-    plan, runner, events = build.plan, _start(build, options, ctx), ctx.events
+    plan, runner, events = build.plan, start_build(build, options, ctx), ctx.events
     with other_machines(build.locks.toolchain, options.remote, options.cluster, events) as others:
 
         def run(share: list[str]) -> tuple[StepStats, BuildFailed | None]:
@@ -221,7 +238,7 @@ def diagnosing() -> Iterator[None]:
         raise BuildFailed(message, advice + failure.fix) from None
 
 
-def _start(build: Build, options: BuildOptions, ctx: Context) -> Runner:
+def start_build(build: Build, options: BuildOptions, ctx: Context) -> Runner:
     check_resources(build.plan, ctx, has_cluster=bool(options.cluster))
     runner = start_runner(options.runner, build.plan.stack_file, build.locks.toolchain, ctx)
     if options.isolated_only and not runner.isolated:
@@ -246,8 +263,3 @@ def _processor_warnings(plan: Plan, stats: StepStats) -> list[Finding]:
         Finding(Code.CPU_FEATURES, f"{plan.name} compiles {source} with {option}.", fix, "warning")
         for option, source in sorted(stats.processors.items())
     ]
-
-
-def _cpu_seconds() -> float:
-    times = os.times()
-    return times.user + times.system + times.children_user + times.children_system

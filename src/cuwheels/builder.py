@@ -7,7 +7,14 @@ from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Literal
 
-from cuwheels.build import BuildOptions, BuiltWheel, ShardResult, build_wheel, compile_shard
+from cuwheels.build import (
+    BuildOptions,
+    BuiltWheel,
+    ShardResult,
+    build_wheel,
+    compile_shard,
+    up_to_date,
+)
 from cuwheels.checks.distribution import read_wheel
 from cuwheels.compiler.shards import Shard
 from cuwheels.context import Context, Events
@@ -15,6 +22,7 @@ from cuwheels.errors import BadInput, CuwheelsError, Stopped, Unsuited
 from cuwheels.findings import CheckReport, fail_on_errors
 from cuwheels.plan import Plan, torch_plan
 from cuwheels.planner import Skipped
+from cuwheels.rehearse import Rehearsal, check_ahead, proof_to_commit, rehearse_build
 from cuwheels.resolve import Build, refuse_unpinned, resolve_plan
 from cuwheels.stacks import suits_torch
 from cuwheels.units import format_duration, parse_duration
@@ -27,10 +35,11 @@ LONGEST_MARGIN_SECONDS = 120
 @dataclass(frozen=True)
 class BuildOutcome:
     recipe: str
-    status: Literal["built", "up to date", "failed", "skipped"]
+    status: Literal["built", "up to date", "rehearsed", "failed", "skipped"]
     plan: Plan | None = None
     built: BuiltWheel | None = None
     error: CuwheelsError | None = None
+    rehearsal: Rehearsal | None = None
 
 
 @dataclass
@@ -40,6 +49,9 @@ class Builder:
     user: UserEnv | None = None
     """If given, each wheel is also checked beside this environment's torch."""
     install: bool = False
+    is_rehearsal: bool = False
+    sample: int | None = None
+    """How many files of each kind a rehearsal compiles, if not all."""
     _done: dict[tuple[str, str, str], BuiltWheel] = field(default_factory=dict)
 
     def build(self, plan: Plan) -> BuiltWheel:
@@ -52,7 +64,7 @@ class Builder:
             # A second build would get the same file name, and replace that wheel.
             built = self._verify_on_another_python(earlier, build)
         else:
-            built = self._done[key] = build_wheel(build, self.options, self.ctx)
+            built = self._done[key] = self._build_wheel(build, self.options)
         _summarise(built, events)
         if self.user is None:
             return built
@@ -64,6 +76,17 @@ class Builder:
             install_in(self.user, built.wheels, self.ctx)
             events.note(f"Installed into {self.user.executable}")
         return replace(built, in_environment=own)
+
+    def rehearse(self, plan: Plan) -> Rehearsal:
+        events = self.ctx.events
+        _announce(plan, events)
+        rehearsal = rehearse_build(self._resolve(plan), self.sample, self.options, self.ctx)
+        _note_checks(rehearsal.checked, events)
+        for kind, count in sorted(rehearsal.sample.asked.items()):
+            events.note(f"{kind}: {rehearsal.sample.taken[kind]} of {count} files")
+        if risks := rehearsal.could_still_fail:
+            events.note("\n- ".join(["A real build could still fail on:", *risks]))
+        return rehearsal
 
     def build_all(self, planned: Iterable[Plan | Skipped]) -> Iterator[BuildOutcome]:
         """Go on past any failure but that of a stack's own torch, which the others need."""
@@ -88,6 +111,8 @@ class Builder:
 
     def _attempt(self, plan: Plan) -> BuildOutcome:
         try:
+            if self.is_rehearsal:
+                return BuildOutcome(plan.name, "rehearsed", plan, rehearsal=self.rehearse(plan))
             built = self.build(plan)
         except Stopped:
             raise
@@ -104,12 +129,25 @@ class Builder:
         self.ctx.events.note(
             f"This stack builds its own torch, so that comes first: {first.version}"
         )
-        cached = replace(
-            self.options, use_cache=True
-        )  # --no-cache is about the recipe that was named
-        return resolve_plan(
-            plan, self.ctx, build_wheel(self._resolve(first), cached, self.ctx).wheel
-        )
+        cached = replace(self.options, use_cache=True)  # --no-cache is about the named recipe
+        torch = self._resolve(first)
+        if self.is_rehearsal and not up_to_date(torch, cached):
+            raise BadInput(
+                f"Rehearsing {plan.name} needs the stack's own torch, which is not built yet.",
+                "Build torch first, with the same --stack and --out.",
+            )
+        return resolve_plan(plan, self.ctx, self._build_wheel(torch, cached).wheel)
+
+    def _build_wheel(self, build: Build, options: BuildOptions) -> BuiltWheel:
+        if current := up_to_date(build, options):
+            return current
+        plan = build.plan
+        if plan.recipe.is_unproven:
+            check_ahead(build, options, self.ctx)
+        built = build_wheel(build, options, self.ctx)
+        if plan.recipe.is_unproven and plan.pin in plan.recipe.pin:
+            self.ctx.events.note(proof_to_commit(build))
+        return built
 
     def _verify_on_another_python(self, built: BuiltWheel, build: Build) -> BuiltWheel:
         plan, name = build.plan, built.wheel.name

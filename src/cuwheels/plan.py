@@ -148,7 +148,7 @@ class Plan:
     @property
     def notes(self) -> list[str]:
         notes = self.wheel_notes
-        if (proof := self.recipe.proof) and proof.level != "built and verified":
+        if (proof := self.recipe.proof) and self.recipe.is_unproven:
             notes.append(f"This recipe has never been built in full: {proof.level}. {proof.detail}")
         if left_out := self.source.left_out:
             notes.append(

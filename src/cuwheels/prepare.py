@@ -23,8 +23,8 @@ from cuwheels.runners.workspace import Workspace, python_workspace, with_toolcha
 from cuwheels.toolchain import Installer, install_bubblewrap, install_cuda, install_system_libraries
 from cuwheels.units import GIB
 
-# Both are the least that any build takes, so that no build that would fit is refused.
-FIRST_TOOLCHAIN_GIB, SCRATCH_GIB = 7, 0.25
+# The least that any takes, so that no build that would fit is refused.
+FIRST_TOOLCHAIN_GIB = 7
 
 
 @contextmanager
@@ -81,14 +81,14 @@ def shell_toolchain(stack_file: StackFile, ctx: Context) -> tuple[Path, Path]:
 
 def check_resources(plan: Plan, ctx: Context, has_cluster: bool) -> None:
     """Refuse at the start a build that this machine cannot finish."""
-    _check_disk(ctx.cache)
+    _check_disk(plan, ctx.cache)
     if not has_cluster:
         _check_memory(plan, ctx.events)
 
 
-def _check_disk(cache: Cache) -> None:
+def _check_disk(plan: Plan, cache: Cache) -> None:
     has_downloads = any(any(cache.directory(name).glob("*/*/*")) for name in ("installed", "uv"))
-    needed = SCRATCH_GIB if has_downloads else FIRST_TOOLCHAIN_GIB
+    needed = plan.recipe.cost.disk_gib + (0 if has_downloads else FIRST_TOOLCHAIN_GIB)
     if (free := shutil.disk_usage(cache.directory("work")).free / GIB) < needed:
         raise BuildFailed(
             f"The disk of {cache.root} has {free:.1f} GiB free, and this build needs at least "

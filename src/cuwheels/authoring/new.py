@@ -196,6 +196,8 @@ def _text(name: str, pin: TomlTable, found: Survey) -> str:
     sections.append(
         _section("[check]", {"requires": found.requires}) + f"smoke = '''\n{smoke}'''\n"
     )
+    detail = "The recipe was drafted from the package's build files."
+    sections.append(_section("[proof]", {"level": "not yet built", "detail": detail}))
     return "\n".join(sections)
 
 

@@ -1,6 +1,6 @@
 """Which checks apply to a package in an environment, and running them in order."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from cuwheels import machine
 from cuwheels.checks.distribution import Distribution
@@ -22,21 +22,40 @@ from cuwheels.platforms import tags_for_machine
 from cuwheels.wheel.manylinux import suits_python
 
 Check = Callable[[Distribution, TargetEnv], Iterable[Finding]]
+# These could pass or fail because of any one source file. Each has its usual finding code.
+NEED_EVERY_FILE = {
+    "device code": Code.NO_KERNEL_IMAGE,
+    "platform tag": Code.GLIBC,
+    "Python tag": Code.PYTHON_TAG,
+    "linking": Code.UNRESOLVED,
+    "torch ABI": Code.TORCH_ABI,
+    "smoke test": Code.SMOKE_TEST,
+}
 
 
-def check(dists: Sequence[Distribution], env: TargetEnv) -> CheckReport:
-    """Judge packages by their files. If `env` has a workspace and they pass, also run them."""
-    report, names = check_files(dists, env), " + ".join(dist.name for dist in dists)
+def check(
+    dists: Sequence[Distribution], env: TargetEnv, not_run: Mapping[str, Finding] = {}
+) -> CheckReport:
+    """Judge packages by their files. If `env` has a workspace and they pass, also run them.
+
+    `not_run` names the checks that cannot be made, each with the finding that says why.
+    """
+    report, names = check_files(dists, env, not_run), " + ".join(dist.name for dist in dists)
     if env.workspace is None:
         return report
     if errors_in(report.findings):
         message = "Smoke tests and GPU checks were not run, because of the errors above."
-        not_run = Finding(Code.SMOKE_TEST, message, "Fix those first.", "unknown")
-        report.add("smoke test and GPU check", names, [not_run])
+        skipped = Finding(Code.SMOKE_TEST, message, "Fix those first.", "unknown")
+        report.add("smoke test and GPU check", names, [skipped])
         return report
     workspace = install_for_checks(dists, env)
-    run_smoke_tests(dists, with_stub(workspace, env.driver_stub), report)
-    if env.user is None:
+    if reason := not_run.get("smoke test"):
+        report.add("smoke test", names, [reason])
+    else:
+        run_smoke_tests(dists, with_stub(workspace, env.driver_stub), report)
+    if reason := not_run.get("GPU check"):
+        report.add("GPU check", names, [reason])
+    elif env.user is None:
         gpu = next(iter(machine.visible_gpus()), None)
         for dist in dists:
             if not dist.is_beside:
@@ -44,7 +63,9 @@ def check(dists: Sequence[Distribution], env: TargetEnv) -> CheckReport:
     return report
 
 
-def check_files(dists: Sequence[Distribution], env: TargetEnv) -> CheckReport:
+def check_files(
+    dists: Sequence[Distribution], env: TargetEnv, not_run: Mapping[str, Finding] = {}
+) -> CheckReport:
     """The checks that run nothing of a wheel."""
     report = CheckReport()
     if env.user is None:
@@ -52,7 +73,8 @@ def check_files(dists: Sequence[Distribution], env: TargetEnv) -> CheckReport:
     for dist in dists:
         checks = _on_a_stack(dist) if env.user is None else _for_a_user(dist, env)
         for name, run in checks.items():
-            report.add(name, dist.name, run(dist, env))
+            reason = None if dist.is_beside else not_run.get(name)
+            report.add(name, dist.name, [reason] if reason else run(dist, env))
     return report
 
 

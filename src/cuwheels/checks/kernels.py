@@ -93,6 +93,10 @@ def _compare(where: str, expected: set[str], binary: Binary) -> Iterator[Finding
     """Report missing or surplus targets. The driver picks from each fatbin on its own."""
     fatbins = binary.fatbins_with_code or binary.fatbins
     found = [_code_names(fatbin.cubins, fatbin.ptx) for fatbin in fatbins]
+    if not binary.fatbins_with_code:
+        # In a rehearsal, a file's fatbin looks like the one that nvcc adds when it links. So a
+        # target is missing only if none has it, and surplus only if all do.
+        found = [set.union(*found) & expected | set.intersection(*found)]
     if lacking := [expected - own for own in found if expected - own]:
         is_part = len(lacking) < len(found)
         part = f" in {len(lacking)} of its {len(found)} CUDA files" if is_part else ""

@@ -27,6 +27,7 @@ from cuwheels.prepare import prefetch, shell_toolchain
 from cuwheels.publish import jobs as jobs
 from cuwheels.publish.backends import open_backend
 from cuwheels.publish.upload import read_published
+from cuwheels.rehearse import Rehearsal
 from cuwheels.resolve import unpinned_sources
 from cuwheels.units import GIB, format_duration, parse_size
 from cuwheels.userenv.environment import active_python, read_user_env
@@ -136,6 +137,16 @@ def build(
     shard: Annotated[
         str | None, Parameter(help="Only compile share I of N into the cache, such as 2/4.")
     ] = None,
+    rehearse: Annotated[
+        bool, Parameter(help="Run the whole build but the kernels' code, and write no wheel.")
+    ] = False,
+    sample: Annotated[
+        int | None,
+        Parameter(
+            help="Rehearse with only this many files of each kind.",
+            validator=validators.Number(gte=0),
+        ),
+    ] = None,
     pinned_only: Annotated[
         bool, Parameter(help="Refuse a source that has no commit or hash yet, as a release must.")
     ] = False,
@@ -151,6 +162,12 @@ def build(
         raise BadInput(
             "--shard only fills the cache.", "Leave out --all, --install and --no-cache."
         )
+    rehearse = rehearse or sample is not None
+    if rehearse and (install or how.cluster or shard is not None):
+        raise BadInput(
+            "A rehearsal runs on this machine alone, and writes no wheel.",
+            "Leave out --install, --cluster and --shard.",
+        )
     share = None if shard is None else Shard.parse(shard)
     if install and not what.env:
         if not (active := active_python()):
@@ -159,7 +176,7 @@ def build(
     with stopping_within(how.time_limit):
         ctx, request = how.context(display := Display()), what.request(recipes)
         chosen = replace(how.build_options(request), pinned_only=pinned_only)
-        builder = Builder(chosen, ctx, request.user, install)
+        builder = Builder(chosen, ctx, request.user, install, rehearse, sample)
         if every_recipe:
             return _build_all(builder, plan_all(request, ctx), display, json)
         results = []
@@ -264,6 +281,9 @@ def env(
 
 
 def _build(builder: Builder, plan: Plan) -> tuple[str, dict[str, object]]:
+    if builder.is_rehearsal:
+        rehearsal = builder.rehearse(plan)
+        return f"{plan.name}: {_rehearsed(rehearsal)}", _describe_rehearsal(rehearsal)
     built = builder.build(plan)
     return "\n".join(map(str, built.wheels)), _describe_built(built)
 
@@ -292,7 +312,9 @@ def _build_all(
     finally:  # also after a stop, when an early failure has long scrolled away
         if not json:
             show_table([(o.recipe, o.status, _one_line(o)) for o in outcomes], indent="")
-    ok = any(o.built for o in outcomes) and all(o.status != "failed" for o in outcomes)
+    ok = any(o.built or o.rehearsal for o in outcomes) and all(
+        o.status != "failed" for o in outcomes
+    )
     if json:
         show_json({"ok": ok, "builds": list(map(_describe_outcome, outcomes))})
     return 0 if ok else 1
@@ -301,14 +323,36 @@ def _build_all(
 def _one_line(outcome: BuildOutcome) -> str:
     if outcome.built:
         return ", ".join(wheel.name for wheel in outcome.built.wheels)
+    if outcome.rehearsal:
+        return _rehearsed(outcome.rehearsal)
     # A line that ends in a colon only announces the cause.
     return str(outcome.error).replace(":\n", ": ", 1).partition("\n")[0]
+
+
+def _rehearsed(rehearsal: Rehearsal) -> str:
+    sample, time = rehearsal.sample, format_duration(rehearsal.seconds)
+    files = f"{sample.taken.total()} of {sample.asked.total()} files"
+    return f"{files} passed the rehearsal in {time}. No wheel was written."
+
+
+def _describe_rehearsal(rehearsal: Rehearsal) -> dict[str, object]:
+    sample = rehearsal.sample
+    kinds = {
+        kind: {"files": sample.taken[kind], "of_files": count}
+        for kind, count in sorted(sample.asked.items())
+    }
+    return asdict(rehearsal.checked) | {
+        "rehearsed": kinds,
+        "could_still_fail": rehearsal.could_still_fail,
+        "cpu_seconds": rehearsal.cpu_seconds,
+    }
 
 
 def _describe_outcome(outcome: BuildOutcome) -> dict[str, object]:
     fields: dict[str, object] = {"recipe": outcome.recipe, "status": outcome.status}
     fields |= _describe_plan(outcome.plan) if outcome.plan else {}
     fields |= _describe_built(outcome.built) if outcome.built else {}
+    fields |= _describe_rehearsal(outcome.rehearsal) if outcome.rehearsal else {}
     error = outcome.error
     return fields | ({"error": {"message": error.message, "fix": error.fix}} if error else {})
 

@@ -12,8 +12,9 @@ from pathlib import Path
 from cuwheels.compiler import wrapper
 from cuwheels.compiler.cluster import Cluster, connect_cluster
 from cuwheels.compiler.remote import Remote, RemoteCache
+from cuwheels.compiler.sample import Sample
 from cuwheels.compiler.scheduler import Peaks, Scheduler
-from cuwheels.compiler.server import StepServer, StepStats
+from cuwheels.compiler.server import SourceFile, StepServer, StepStats
 from cuwheels.compiler.step_cache import STEP_KINDS, StepCache
 from cuwheels.compiler.wrapper.protocol import WrapperConfig
 from cuwheels.context import Context, Events, Progress
@@ -48,6 +49,9 @@ class OtherMachines:
     share: list[str] | None = None
     """If given, other machines compile every CUDA file but these."""
 
+    def leave_to_us(self, file: SourceFile) -> bool:
+        return self.share is None or not file.is_cuda or file.source in self.share
+
 
 @contextmanager
 def other_machines(
@@ -75,25 +79,33 @@ def compile_layer(
     ctx: Context,
     use_cache: bool = True,
     others: OtherMachines | None = None,
+    rehearsal: Sample | None = None,
 ) -> Iterator[tuple[Workspace, StepServer]]:
     """Yield the workspace with the wrappers switched on, and the server behind them."""
     others = others or OtherMachines()
     digests = tool_digests(workspace.host_path("cuda")) | {
         "host": gcc_digest(workspace.host_path("tools"))
     }
+    name = plan.name
+    if rehearsal:  # no result or memory peak of it may be taken for a real one
+        digests = {tool: f"rehearsal {digest}" for tool, digest in digests.items()}
+        name += ".rehearsal"
     caches = {
         kind: StepCache(ctx.cache.directory(kind), others.remote, kind) for kind in STEP_KINDS
     }
     server = StepServer(
         Scheduler(ctx.limits.cores, ctx.limits.memory),
         Peaks(
-            ctx.cache.directory("peaks") / f"{plan.name}.json",
+            ctx.cache.directory("peaks") / f"{name}.json",
             unknown=int(plan.recipe.cost.step_memory_gib * GIB),
         ),
         caches if use_cache else {},
         digests,
         others.cluster,
+        rehearsal.takes if rehearsal else others.leave_to_us,
+        is_rehearsal=rehearsal is not None,
     )
+    prefix = workspace.mounts.get("prefix")
     # A socket's path may have only 108 bytes, so it cannot live in the cache.
     with (
         tempfile.TemporaryDirectory(prefix="cuwheels-") as socket_dir,
@@ -113,7 +125,9 @@ def compile_layer(
             baseline_marches=list(plan.platform.baseline_marches),
             private_libstdcxx=not plan.recipe.is_torch,
             ptx_from={real.digits: virtual.digits for real, virtual in plan.ptx_from.items()},
-            share=others.share,
+            library_dirs=[str(prefix.inside / "lib")] if prefix else [],
+            has_kernels=rehearsal is None,
+            is_partial=rehearsal is not None or others.share is not None,
         )
         # More jobs than cores, so that a step is always ready when a core comes free.
         jobs = str(ctx.limits.cores + (others.cluster.threads if others.cluster else 0) + 2)
@@ -178,12 +192,16 @@ def run_package_build(
         (workspace.host_path("work") / "before.py").write_bytes(plan.before)
     events.stage("probe toolchain")
     _probe(plan, workspace)
-    server.stats = StepStats(journal=workspace.log.with_suffix(".runs.jsonl"))
+    if server.is_rehearsal:  # the recipe's figures and the journal are about real compiles
+        server.stats = StepStats()
+    else:
+        server.stats = StepStats(journal=workspace.log.with_suffix(".runs.jsonl"))
+        files = files or plan.recipe.cost.kernel_files
     events.stage("compile")
     what, work = f"The build of {plan.name}", workspace.container_path("work")
 
     def tick() -> None:
-        events.progress(_progress(plan, server, files or plan.recipe.cost.kernel_files))
+        events.progress(_progress(plan, server, files))
 
     if plan.before:
         workspace.run(what, workspace.python, work / "before.py", tick=tick, cwd="src")
@@ -211,7 +229,9 @@ def _probe(plan: Plan, workspace: Workspace) -> None:
     compile_flags = [*plan.gencode_flags, "-Xcompiler=-fPIC", "-MD", "-MF", "probe.d"]
     workspace.run(what, nvcc, *compile_flags, "-c", "probe.cu", "-o", "cuwheels-probe.o")
     link_flags = ["-shared", "-Wl,--no-undefined", f"-L{libraries}", "-lcudart"]
-    workspace.run(what, workspace.env["CXX"], "cuwheels-probe.o", *link_flags, "-o", "probe.so")
+    workspace.run(
+        what, workspace.env["CXX"], "cuwheels-probe.o", *link_flags, "-o", "cuwheels-probe.so"
+    )
 
 
 def _progress(plan: Plan, server: StepServer, files: int | None) -> Progress:

@@ -4,7 +4,7 @@ import json
 import socketserver
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -23,6 +23,16 @@ JOURNAL_FORMAT = 1
 Label = tuple[str, str, str]  # the tool, the source file and the target
 
 
+@dataclass(frozen=True)
+class SourceFile:
+    """A file of the package that the build is about to compile."""
+
+    source: str
+    output: str
+    is_cuda: bool
+    targets: list[str]
+
+
 @dataclass
 class StepStats:
     """What a build's steps cost. Server threads only append, which needs no lock."""
@@ -30,7 +40,8 @@ class StepStats:
     runs: list[StepRun] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     compiled: list[str] = field(default_factory=list)
-    """In a shard, the files of other shards and of this one."""
+    failed: list[str] = field(default_factory=list)
+    """What became of each file, in a shard or a rehearsal."""
     processors: dict[str, str] = field(default_factory=dict)
     """Each -march above the baseline, with a file that was compiled with it."""
     began: float = field(default_factory=time.monotonic)
@@ -69,6 +80,9 @@ class StepServer:
     """By kind; empty if nothing is to be cached."""
     tool_digests: dict[str, str]
     cluster: Cluster | None = None
+    takes: Callable[[SourceFile], bool] = lambda file: True
+    """In a shard or a rehearsal, which files are compiled."""
+    is_rehearsal: bool = False
     stats: StepStats = field(default_factory=StepStats)
     failure: OSError | None = None
     """An error of the cache's disk. The wrapper only sees us hang up, and so fails the build."""
@@ -104,15 +118,25 @@ class StepServer:
 
     def _answer(self, wrapper: Connection) -> None:
         request = wrapper.receive()
-        if request["kind"] == "request":
-            self._serve(wrapper, request)
-            return
-        if request["kind"] == "processor":
-            self.stats.processors.setdefault(request["option"], request["source"])
-        else:
-            files = self.stats.compiled if request["kind"] == "compiled" else self.stats.left_out
-            files.append(request["source"])
-        wrapper.send("noted")
+        stats, answer = self.stats, {}
+        match request["kind"]:
+            case "request":
+                self._serve(wrapper, request)
+                return
+            case "processor":
+                stats.processors.setdefault(request["option"], request["source"])
+            case "file":
+                file = SourceFile(**request["file"])
+                answer["is_taken"] = self.takes(file)
+                if not answer["is_taken"]:
+                    stats.left_out.append(file.source)
+            case "link":
+                answer["lacks_files"] = bool(stats.left_out)
+            case "compiled":
+                stats.compiled.append(request["source"])
+            case "failed":
+                stats.failed.append(request["source"])
+        wrapper.send("noted", None, **answer)
 
     def _serve(self, wrapper: Connection, request: dict[str, Any]) -> None:
         label, identity = (

@@ -25,7 +25,7 @@ from cuwheels.model.base import (
     with_placeholders,
 )
 from cuwheels.model.components import Component
-from cuwheels.model.sources import ExtraSource, Pin
+from cuwheels.model.sources import ExtraSource, OneGroupPattern, Pin
 from cuwheels.model.stack import Stack
 from cuwheels.platforms import PLATFORMS, Platform
 
@@ -126,6 +126,17 @@ class CostTable(Model):
     """Compile times by a glob of the file's name, to balance shards. The first match counts."""
     step_memory_gib: Annotated[float, Field(gt=0)] = 3
     """Memory to set aside for a compile step until its real peak is known."""
+    disk_gib: Annotated[float, Field(gt=0)] = 0.25
+    """The least disk space that the build needs besides the toolchain. It is checked first."""
+
+
+class RehearsalTable(Model):
+    kind_pattern: OneGroupPattern | None = None
+    """`--sample` takes files of each language and list of targets. This regular expression divides
+    those further: its one group, found in the object file's path, names the kind."""
+    always: tuple[str, ...] = ()
+    """Source files, by a glob of the whole path, that `--sample` never leaves out, because the
+    build runs programs that are made from them."""
 
 
 class WheelTable(Model):
@@ -155,6 +166,9 @@ class WheelTable(Model):
     """With grouped kernels: binaries, by glob, that need a cubin for every target's GPU."""
     targets: dict[str, ArchList] = Field(default={})
     """Binaries, by glob, that must exist and hold these targets in place of the planned ones."""
+    differences: dict[str, str] = Field(default={})
+    """Files, by glob, that only this wheel or only upstream's has, each with the reason. See
+    `./nox -s compare-files`."""
 
 
 class CheckTable(Model):
@@ -176,7 +190,8 @@ class Proof(Model):
         "not yet built",
     ]
     """How far the recipe has been proven: `built and verified`, `partly compiled`, `checked
-    against upstream's wheel only` or `not yet built`. `plan` warns of all but the first."""
+    against upstream's wheel only` or `not yet built`. `plan` warns of all but the first, and
+    `build` starts them with a dry run."""
     detail: str
     """Exactly what was run, and for which targets."""
 
@@ -234,6 +249,7 @@ class Recipe(Model):
     cuda: CudaTable = CudaTable()
     cost: CostTable = CostTable()
     wheel: WheelTable = WheelTable()
+    rehearsal: RehearsalTable = RehearsalTable()
     check: CheckTable
     """A `[check]` table with the smoke test."""
     proof: Proof | None = None
@@ -255,6 +271,10 @@ class Recipe(Model):
     @property
     def wheel_names(self) -> list[str]:
         return [self.wheel_name, *map(canonicalize_name, self.wheel.beside)]
+
+    @property
+    def is_unproven(self) -> bool:
+        return self.proof is not None and self.proof.level != "built and verified"
 
     @property
     def project(self) -> str:

@@ -54,6 +54,9 @@ def _with_one_group(pattern: str) -> str:
     return pattern
 
 
+OneGroupPattern = Annotated[str, AfterValidator(_with_one_group)]
+
+
 class ExtraSource(Model):
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")]
     """The build finds it in `${sources}/<name>`."""
@@ -65,7 +68,7 @@ class ExtraSource(Model):
     """A tag, a full commit, or the version in the URL."""
     ref_file: str | None = None
     """Or the file in the main source where upstream writes that ref."""
-    ref_pattern: Annotated[str, AfterValidator(_with_one_group)] | None = None
+    ref_pattern: OneGroupPattern | None = None
     """A regular expression whose one group is the ref in that file."""
     optional: bool = False
     """Leave the source out where the main source names no such ref."""

@@ -13,7 +13,11 @@ from .response_files import edit_nvcc, expand_gcc, expand_nvcc
 SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
 LINE_INFO_FLAGS = ("-lineinfo", "--generate-line-info")
 _LINKS_TORCH = re.compile(r"(-l|-l:lib|(.*/)?lib)(c10|torch)\w*(\.so)?")
-COMPILER_TEST = re.compile(r"/(CMakeTmp|CMakeScratch|CompilerIdCUDA)/|/cuwheels-probe\.o$")
+COMPILER_TEST = re.compile(
+    r"/(CMakeTmp|CMakeScratch|CompilerId\w+|_CMakeLTOTest-\w+|meson-private)/"
+    r"|/(conftest|cuwheels-probe)(\.\w+)?$"
+)
+NOT_LINKING = {"-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"}
 # nvcc's threads only ask for steps; the scheduler decides how many of them run.
 NVCC_THREADS = "--threads=16"
 THREAD_OPTIONS = r"-t\d*|--threads"
@@ -54,6 +58,8 @@ def nvcc_arguments(args: list[str], config: WrapperConfig, scratch: Path) -> lis
     added = [*config.nvcc_flags]
     if config.seeded:
         added.append(f"--frandom-seed={_seed(expanded)}")
+    if not config.has_kernels and not is_compiler_test(expanded):
+        added.append("--fdevice-syntax-only")
     given = {_option_name(word) for word in expanded}
     added = [flag for flag in added if _option_name(flag) not in given & _SINGLE_USE]
     # Otherwise the scratch files' names hold the process id, and the binary holds those names.
@@ -86,8 +92,16 @@ def host_arguments(args: list[str], config: WrapperConfig) -> list[str]:
     linked += [f"-l{name}" for option, name in pairwise(expanded) if option == "-l"]
     links_torch = any(map(_LINKS_TORCH.fullmatch, linked))
     if "-shared" in expanded and config.private_libstdcxx and not links_torch:
-        return [*args, "-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
+        args = [*args, "-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
+    if is_link(expanded):
+        # A plain -L would come before gcc's own directories, and might find another libstdc++.
+        args = [*args, *(f"-Wl,-L{path},-rpath-link,{path}" for path in config.library_dirs)]
     return args
+
+
+def is_link(args: list[str]) -> bool:
+    """Whether gcc links. With no output named, it may only be answering a question."""
+    return "-o" in args and not NOT_LINKING & set(args)
 
 
 def native_option(args: list[str]) -> str | None:
@@ -107,9 +121,19 @@ def package_source(args: list[str]) -> str | None:
     source, output = source_of(args), value_of(args, "-o", "--output-file")
     if source is None or output is None or not {"-c", "-dc", "--compile"} & set(args):
         return None
-    return (
-        None if COMPILER_TEST.search(str(Path(output).absolute())) else str(Path(source).absolute())
-    )
+    return None if is_compiler_test(args) else str(Path(source).absolute())
+
+
+def is_compiler_test(args: list[str]) -> bool:
+    output = Path(value_of(args, "-o", "--output-file") or "a.out")
+    return bool(COMPILER_TEST.search(str(output.absolute())))
+
+
+def targets_of(args: list[str]) -> list[str]:
+    """The machine code and PTX that an nvcc call asks for, such as sm_90 and compute_90."""
+    text = re.sub(r"arch=\w+,", "", " ".join(args))
+    found = re.findall(r"\b(?:sm|compute)_\d+[af]?(?![\w./])", text)
+    return sorted(set(found), key=lambda name: (int(re.sub(r"\D", "", name)), name))
 
 
 def _edited(words: list[str], config: WrapperConfig) -> list[str]:

@@ -52,11 +52,9 @@ def _nvcc(tool: str, args: list[str], config: WrapperConfig) -> int:
     args = [*before, *args, *after]
     expanded = expand_nvcc(args)
     os.environ[SOURCE_VARIABLE] = flags.source_of(expanded) or ""
-    source = None if config.share is None else flags.package_source(expanded)
-    if source and source not in (config.share or ()):
-        _tell(config, "left out", source=source)
-        output = str(flags.value_of(expanded, "-o", "--output-file"))
-        return subprocess.call(["gcc", "-x", "c", "-c", os.devnull, "-o", output])
+    source = flags.package_source(expanded) if config.is_partial else None
+    if source and not _is_taken(source, expanded, config, is_cuda=True):
+        return _write_empty_object("gcc", expanded)
     scratch = Path(tempfile.gettempdir(), flags.scratch_name(args))
     scratch.mkdir(exist_ok=True)
     try:
@@ -65,9 +63,7 @@ def _nvcc(tool: str, args: list[str], config: WrapperConfig) -> int:
         )
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    if source and code == 0:
-        _tell(config, "compiled", source=source)
-    return code
+    return _reported(source, code, config)
 
 
 def _cuda_tool(name: str, tool: str, args: list[str], config: WrapperConfig) -> int:
@@ -86,19 +82,56 @@ def _host_compiler(tool: str, args: list[str], config: WrapperConfig) -> int:
             "would differ between machines and crash on some. Patch the package to leave it out."
         )
     command = [tool, *flags.host_arguments(args, config), *config.host_flags]
-    if SOURCE_VARIABLE not in os.environ:
+    source = None
+    if SOURCE_VARIABLE not in os.environ:  # else nvcc has started it
+        source = flags.package_source(expanded) if config.is_partial else None
         os.environ[SOURCE_VARIABLE] = (
             flags.source_of(expanded) or flags.value_of(expanded, "-o") or ""
         )
         if "-" in args or not os.environ[SOURCE_VARIABLE]:
             # A question such as --version, or input that cannot be replayed.
             os.execv(tool, command)
+    if source and not _is_taken(source, expanded, config, is_cuda=False):
+        return _write_empty_object(tool, expanded)
     if "-c" in expanded and (option := flags.newer_processor(expanded, config)):
         _tell(config, "processor", option=option, source=Path(os.environ[SOURCE_VARIABLE]).name)
     if call := parse_host_call(tool, [*expanded, *config.host_flags]):
-        return _replay(_compile_object(call, config))
+        return _reported(source, _replay(_compile_object(call, config)), config)
+    if config.is_partial and flags.is_link(expanded) and not flags.is_compiler_test(expanded):
+        return _link_partly(command, config)
     name = "preprocess" if "-E" in expanded else "host" if "-c" in expanded else "link"
-    return _replay(_scheduled(name, command, config))
+    return _reported(source, _replay(_scheduled(name, command, config)), config)
+
+
+def _is_taken(source: str, args: list[str], config: WrapperConfig, is_cuda: bool) -> bool:
+    output = str(Path(flags.value_of(args, "-o", "--output-file") or "").absolute())
+    targets = flags.targets_of(config.gencode or args) if is_cuda else []
+    file = {"source": source, "output": output, "is_cuda": is_cuda, "targets": targets}
+    return bool(_tell(config, "file", file=file)["is_taken"])
+
+
+def _write_empty_object(gcc: str, args: list[str]) -> int:
+    output = str(flags.value_of(args, "-o", "--output-file"))
+    return subprocess.call([gcc, "-x", "c", "-c", os.devnull, "-o", output])
+
+
+def _link_partly(command: list[str], config: WrapperConfig) -> int:
+    """Link. If that fails while files are left out, test the options and libraries alone."""
+    outcome = _scheduled("link", command, config)
+    if outcome.code and _tell(config, "link")["lacks_files"]:
+        tool, *args = command
+        rest = [word for word in expand_gcc(args) if not word.endswith(".o")]
+        empty = ["-Wl,--noinhibit-exec", "-x", "c", os.devnull]
+        outcome = _scheduled("link", [tool, *rest, *empty], config)
+    if outcome.code:
+        _tell(config, "failed", source=os.environ[SOURCE_VARIABLE])
+    return _replay(outcome)
+
+
+def _reported(source: str | None, code: int, config: WrapperConfig) -> int:
+    if source:
+        _tell(config, "failed" if code else "compiled", source=source)
+    return code
 
 
 def _compile_object(call: HostCall, config: WrapperConfig) -> ToolResult:
@@ -161,11 +194,11 @@ def _result(step: CudaStep | HostStep, identity: object, outcome: ToolResult) ->
     return None
 
 
-def _tell(config: WrapperConfig, kind: str, **fields: object) -> None:
+def _tell(config: WrapperConfig, kind: str, **fields: object) -> dict[str, object]:
     """Send the server a fact and wait for its answer, since the build may end with this call."""
     server = _connect(config)
     server.send(kind, None, **fields)
-    server.receive()
+    return server.receive()
 
 
 def _connect(config: WrapperConfig) -> Connection:

@@ -30,8 +30,12 @@ class WrapperConfig:
     private_libstdcxx: bool = True
     ptx_from: dict[str, str] = field(default_factory=dict)
     """For a target such as "120", the one whose PTX it is assembled from."""
-    share: list[str] | None = None
-    """If given, any other CUDA file of the package becomes an empty object."""
+    library_dirs: list[str] = field(default_factory=list)
+    """Every link searches these last."""
+    has_kernels: bool = True
+    """False in a rehearsal, where nvcc stops after checking the device code."""
+    is_partial: bool = False
+    """Ask the server about each file. One that it leaves out becomes an empty object."""
 
 
 class Connection:
