@@ -113,8 +113,14 @@ def check_switches(session):
 
 @nox.session(name="try-vllm")
 def try_vllm(session):
-    """Run the vllm recipe on the sdist of 0.23.0, as far as PyPI has its sources."""
+    """Build vllm's own kernels from the sdist of 0.23.0; it takes the options of `build`."""
     run_python(session, "scripts/try_vllm.py", *session.posargs)
+
+
+@nox.session(name="compare-files")
+def compare_files(session):
+    """Compare the files of wheels or recipes with those of upstream's wheel on PyPI."""
+    run_python(session, "scripts/compare_files.py", *session.posargs)
 
 
 @nox.session(name="check-reuse")

@@ -1,0 +1,68 @@
+# Rehearses the recipes that a pull request touches, and all of them once a week.
+name: Rehearse
+on:
+  pull_request:
+    paths: ["recipes/**", "patches/**", "stacks/**"]
+  schedule:
+    - cron: "23 1 * * 6"
+  workflow_dispatch:
+permissions:
+  contents: read
+concurrency:
+  group: rehearse-${{ github.ref }}
+  cancel-in-progress: true
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  choose:
+    runs-on: ubuntu-24.04
+    outputs:
+      rehearsals: ${{ steps.choose.outputs.rehearsals }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+          fetch-depth: 0 # to compare with the pull request's base
+      - uses: ./.github/actions/set-up
+      - id: choose
+        run: |
+          rehearsals=$(python scripts/choose_rehearsals.py "$BASE")
+          echo "rehearsals=$rehearsals" >>"$GITHUB_OUTPUT"
+        env:
+          BASE: ${{ github.event.pull_request.base.sha }}
+
+  rehearse:
+    needs: choose
+    if: fromJSON(needs.choose.outputs.rehearsals)[0]
+    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.choose.outputs.rehearsals) }}
+    env:
+      RECIPE: ${{ matrix.recipe }}
+      OPTIONS: ${{ matrix.options }}
+      CUWHEELS_CACHE: /home/runner/cuwheels
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - run: |
+          read -ra options <<<"$OPTIONS"
+          cuwheels build "$RECIPE" "${options[@]}" --time-limit 5h
+      - run: python scripts/compare_files.py "$RECIPE"
+      # The locks hold the commits and hashes that only a connected machine can find.
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: locks ${{ matrix.recipe }}
+          path: recipes/${{ matrix.recipe }}.lock
+          if-no-files-found: ignore
+      - if: ${{ failure() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: logs ${{ matrix.recipe }}
+          path: ${{ env.CUWHEELS_CACHE }}/v1/logs
