@@ -53,6 +53,12 @@ sys.dont_write_bytecode = True
 # CCCL is looked for in flashinfer/data, which only the build backend lays out.
 importlib.import_module("build_backend").get_requires_for_build_editable()
 aot = importlib.import_module("flashinfer.aot")
+# The modules for 10.0 put links to their headers into flashinfer-cubin, which is read-only here.
+cubins = SOURCE.parent / "cubins"
+cubins.mkdir()
+for artifacts in aot.jit_env.FLASHINFER_CUBIN_DIR.iterdir():
+    (cubins / artifacts.name).symlink_to(artifacts)
+aot.jit_env.FLASHINFER_CUBIN_DIR = cubins
 every_module = aot.gen_all_modules
 aot.gen_all_modules = lambda *arguments: list(filter(is_wanted, every_module(*arguments)))
 aot.compile_and_package_modules(

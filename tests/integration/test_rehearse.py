@@ -9,7 +9,6 @@ from support.scripted import NVCC, scripted
 
 KERNEL = "__global__ void {0}(float *out) {{ {1} }}\nvoid run_{0}() {{ {0}<<<1, 1>>>(0); }}\n"
 LINK = 'g++ -shared *.o -L"$CUDA_HOME/lib64" -lcudart -o tiny_ext/_C.so'
-LOADS = "import ctypes, tiny_ext; ctypes.CDLL(tiny_ext.__path__[0] + '/_C.so')"
 UNPROVEN = {"level": "not yet built", "detail": "Nothing."}
 
 
@@ -20,7 +19,7 @@ def statuses(build):
 @pytest.fixture
 def run(kernels, kernels_build, tmp_path):
     def run(script, *options, files=None, archs="8.0", **tables):
-        recipe, source = scripted(tmp_path, script, LOADS, files, **tables)
+        recipe, source = scripted(tmp_path, script, files=files, **tables)
         return kernels.build(tmp_path / "dist", *source, *options, recipe=recipe, archs=archs)
 
     return run
