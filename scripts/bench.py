@@ -83,11 +83,12 @@ class Bench:
     sources: list
     display: Display
 
-    def ours(self, cache, archs=None, **where):
+    def ours(self, cache, archs=None, is_rehearsal=False, **where):
         plan = plan_of(self.recipe, archs, **where)
-        with sample_workspace(plan, self.sources, Context(cache, self.display)) as workspace:
+        ctx = Context(cache, self.display)
+        with sample_workspace(plan, self.sources, ctx) as workspace:
             with measured() as cost:
-                (wheel,), stats = compile_ours(plan, workspace, Context(cache, self.display))
+                (wheel,), stats = compile_ours(plan, workspace, ctx, is_rehearsal)
             cost.size, cost.runs = wheel.stat().st_size, tuple(stats.runs)
             cost.kernels = kernels_by_source(workspace)
         return cost
@@ -198,6 +199,20 @@ def one_more_target(display):
     print(f"\nflash-attn, one file, 9.0 added to 8.0. Steps that ran: {' '.join(ran)}", flush=True)
 
 
+def rehearsal(display):
+    """One target is the worst case, since the host code is compiled once however many there are."""
+    bench = Bench("flash-attn", SAMPLES["flash-attn"], display)
+    with empty_cache() as cache:
+        rehearsed, built = bench.ours(cache, "9.0", is_rehearsal=True), bench.ours(cache, "9.0")
+    rows = [("", "wall s", "CPU s", "peak GiB")]
+    figures = [(cost.wall, cost.cpu, cost.memory / GIB) for cost in (built, rehearsed)]
+    figures.append([part / whole for whole, part in zip(*figures, strict=True)])
+    for name, row in zip(("cold build", "rehearsal", "share"), figures, strict=True):
+        rows.append((name, *(f"{figure:.2f}" for figure in row)))
+    print("\nflash-attn, sm_90, a SAMPLE of 3 of its kernel files")
+    show_table(rows)
+
+
 def memory(display):
     """Start this under a cgroup's limit, as with `systemd-run --scope -p MemoryMax=5G`."""
     bench = Bench("flash-attn", SAMPLES["flash-attn"][:2], display)
@@ -213,7 +228,7 @@ def memory(display):
 
 CASES = {
     case.__name__.replace("_", "-"): case
-    for case in (causal_conv1d, ccache, flash_attn, one_more_target, memory)
+    for case in (causal_conv1d, ccache, flash_attn, one_more_target, rehearsal, memory)
 }
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from cuwheels.build import diagnosing
 from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
 from cuwheels.compiler.layer import compile_layer, run_package_build
+from cuwheels.compiler.sample import Sample
 from cuwheels.fetch.settings import share_settings
 from cuwheels.machine import usable_cores
 from cuwheels.model.arch import parse_archs
@@ -55,10 +56,14 @@ def sample_workspace(plan, sources, ctx):
         yield workspace
 
 
-def compile_ours(plan, workspace, ctx):
+def compile_ours(plan, workspace, ctx, is_rehearsal=False):
     """Return the wheels, and what each step cost."""
     plan = with_sample_cost(plan, workspace)
-    with diagnosing(), compile_layer(plan, workspace, ctx) as (wrapped, server):
+    rehearsal = Sample(None, plan.recipe.rehearsal) if is_rehearsal else None
+    with (
+        diagnosing(),
+        compile_layer(plan, workspace, ctx, rehearsal=rehearsal) as (wrapped, server),
+    ):
         return run_package_build(plan, wrapped, server, ctx.events), server.stats
 
 

@@ -27,7 +27,11 @@ def with_library(wheel, workspace, tmp_path):
         (workspace.host_path("work") / f"extra.{suffix}").write_text(source)
         torch = site_packages(workspace.container_path("python"), "3.12") / "torch"
         compiler = ["nvcc", "-Xcompiler=-fPIC"] if suffix == "cu" else ["g++", "-fPIC"]
-        paths = [f"-I{torch}/include", f"-L{torch}/lib", f"-L{workspace.container_path('cuda')}/lib64"]
+        paths = [
+            f"-I{torch}/include",
+            f"-L{torch}/lib",
+            f"-L{workspace.container_path('cuda')}/lib64",
+        ]
         workspace.run(
             "g++", *compiler, "-shared", *paths, f"extra.{suffix}", *flags, "-o", "extra.so"
         )
