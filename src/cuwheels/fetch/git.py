@@ -31,6 +31,8 @@ NEUTRAL_VARIABLES = {
     "GIT_DEFAULT_HASH": "sha1",
     "GIT_TERMINAL_PROMPT": "0",
 }
+SUBMODULE_MODE = "160000 "
+ALL_BRANCHES = "+refs/heads/*:refs/remotes/origin/*"
 LOGIN_REFUSED = re.compile(
     rb"terminal prompts disabled|Authentication failed|error: 40[13]|Permission denied \("
     rb"|Host key verification failed"
@@ -120,9 +122,38 @@ def _fetch(clone: Path, url: str, wanted: str) -> str:
 
 def _archive(clone: Path, url: str, commit: str, destination: Path) -> None:
     _checked(clone, url, "checkout", "--quiet", commit)
-    _checked(clone, url, "submodule", "update", "--init", "--recursive", retry=True)
+    _check_out_submodules(clone, url)
     with atomic_path(destination) as partial, tarfile.open(partial, "w") as archive:
         archive.add(clone, "source", filter=_without_git_files)
+
+
+def _check_out_submodules(clone: Path, url: str) -> None:
+    """Check out every submodule, with no history where its server allows that."""
+    for path in _submodule_paths(clone, url):
+        # Without --force, a clone that an earlier try left empty can pass as up to date.
+        update = ["submodule", "update", "--init", "--force"]
+        only, submodule = ["--", f":(literal){path}"], clone / path
+        try:
+            _checked(clone, url, *update, "--depth=1", *only)
+        except _GitFailed:  # some servers have no shallow clones, or give no commit by its id
+            _fetch_history(submodule, url)
+            _checked(clone, url, *update, "--no-recommend-shallow", *only, retry=True)
+        if (submodule / ".git").exists():  # `update = none` leaves one out
+            _check_out_submodules(submodule, url)
+
+
+def _submodule_paths(clone: Path, url: str) -> list[str]:
+    entries = _checked(clone, url, "ls-files", "--stage", "-z").split("\0")
+    return [entry.partition("\t")[2] for entry in entries if entry.startswith(SUBMODULE_MODE)]
+
+
+def _fetch_history(clone: Path, url: str) -> None:
+    """Complete a shallow clone, if there is one, with all of its branches and tags."""
+    if not (clone / ".git").exists():
+        return
+    is_shallow = _checked(clone, url, "rev-parse", "--is-shallow-repository") == "true"
+    options = ["--tags", "--unshallow"] if is_shallow else ["--tags"]
+    _checked(clone, url, "fetch", *options, "origin", ALL_BRANCHES, retry=True)
 
 
 def _without_git_files(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
@@ -142,7 +173,7 @@ def _checked(clone: Path, url: str, *args: str, retry: bool = False) -> str:
         write_atomically(Path(template, "info/attributes"), b"* -filter\n")
         result = git(clone, *args, GIT_TEMPLATE_DIR=template)
     if result.returncode == 0:
-        return result.stdout.decode().strip()
+        return os.fsdecode(result.stdout).strip()
     reason = result.stderr.decode(errors="replace")
     message = without_logins(f"`git {' '.join(args)}` failed for {url}:\n{reason}")
     if LOGIN_REFUSED.search(result.stderr):
