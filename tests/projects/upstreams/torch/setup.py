@@ -1,6 +1,4 @@
 import os
-import sys
-from pathlib import Path
 
 import yaml  # noqa: F401
 from fixture_setup import cmake, demand, package
@@ -8,7 +6,7 @@ from setuptools import setup
 
 demand(USE_CUDA="1", BUILD_TEST="0", USE_SYSTEM_NCCL="1", PYTORCH_BUILD_NUMBER="1")
 demand(USE_NNPACK="0", USE_MAGMA="0", USE_CUDSS="0", BLAS="MKL")
-assert Path(sys.prefix, "lib/libmkl_core.a").exists()
+demand(USE_STATIC_MKL="1")
 archs = os.environ["TORCH_CUDA_ARCH_LIST"].replace(".", "").split(";")
 cmake(f"-DCMAKE_CUDA_ARCHITECTURES={';'.join(f'{arch}-real' for arch in archs)}")
 setup(

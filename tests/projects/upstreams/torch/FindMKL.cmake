@@ -1,0 +1,18 @@
+# The first search that upstream's module makes: the same names, and CMake's default paths.
+include(CheckFunctionExists)
+foreach(name libmkl_intel_lp64.a libmkl_gnu_thread.a libmkl_core.a libmkl_gnu_thread.a pthread m dl)
+  find_library(MKL_${name} NAMES ${name} REQUIRED)
+  if(MKL_${name} MATCHES "^/(usr|lib)")
+    message(FATAL_ERROR "${MKL_${name}} is the host's, and a container would not have it")
+  endif()
+  list(APPEND MKL_LIBRARIES ${MKL_${name}})
+endforeach()
+list(INSERT MKL_LIBRARIES 4 ${OpenMP_CXX_FLAGS})
+find_path(MKL_INCLUDE_DIR NAMES mkl_cblas.h REQUIRED)
+
+set(CMAKE_REQUIRED_LIBRARIES ${MKL_LIBRARIES} ${MKL_LIBRARIES})
+check_function_exists(cblas_sgemm MKL_LINKS)
+unset(CMAKE_REQUIRED_LIBRARIES)
+if(NOT MKL_LINKS)
+  message(FATAL_ERROR "MKL does not link")
+endif()
