@@ -2,6 +2,7 @@ import argparse
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import setuptools_git_versioning  # noqa: F401
 import tabulate  # noqa: F401
@@ -21,14 +22,16 @@ assert arguments.nccl_lib_path.is_file()
 demand_file("CUDA_BIN_PATH", "bin/nvcc")
 major, minor = map(int, torch.version.cuda.split("."))
 major_nvcc, minor_nvcc = 13, 3
-assert major == major_nvcc
-assert minor == minor_nvcc
+is_torchs_nvcc = major == major_nvcc and minor == minor_nvcc
+assert is_torchs_nvcc
 os.environ["CMAKE_BUILD_PARALLEL_LEVEL"] = "0"
 assert os.environ["CMAKE_BUILD_PARALLEL_LEVEL"] != "0"
+# The worst case: a revision with no variable for either.
+build = SimpleNamespace(package_name=lambda: "mslk-cuda-nightly", package_version=lambda: "2026.1")
 
 setup(
-    name=os.environ.get("MSLK_PACKAGE_NAME", "mslk-cuda-nightly"),
-    version=os.environ["MSLK_VERSION_OVERRIDE"],
+    name=build.package_name(),
+    version=build.package_version(),
     packages=package("mslk")["packages"],
     cmake_args=[f"-DCMAKE_PREFIX_PATH={Path(torch.__file__).parent}", archs],
 )
