@@ -5,6 +5,8 @@ The recipe is the shipped one but for its smoke test and patches, which need the
 
 import json
 import shutil
+import subprocess
+import sys
 import tarfile
 import tomllib
 from pathlib import Path
@@ -12,10 +14,10 @@ from pathlib import Path
 import pytest
 import tomli_w
 from support.commands import in_process
-from support.projects import PROJECTS
+from support.projects import PROJECTS, copy_stack, lock_dir
 from support.trees import commit_all, git, write_files
 
-from cuwheels.catalog import DATA
+from cuwheels.catalog import DATA, DEFAULT_STACK, load_stack
 from cuwheels.wheel.archive import open_wheel
 
 pytestmark = pytest.mark.switches
@@ -92,38 +94,71 @@ def test_mslk(build):
     assert built["targets"] == ["sm_100a", "sm_120a"]
 
 
-def test_triton(build, tmp_path):
+def stack_with_gcc_11(directory):
+    """The source stack's compilers, with a torch that need not be built first."""
+    path, source = copy_stack(directory), load_stack(f"{DEFAULT_STACK}-source")
+    compilers = {"gcc": source.stack.gcc, "glibc": source.stack.glibc}
+    path.write_text(tomli_w.dumps(tomllib.loads(path.read_text()) | compilers))
+    shutil.copy(lock_dir(source) / "toolchain.toml", lock_dir(load_stack(str(path))))
+    return path
+
+
+@pytest.mark.parametrize(("gcc", "cuda"), [(13, "12.8"), (11, "13.1")])
+def test_triton(build, tmp_path, gcc, cuda):
     archives = {
         "llvm": "include/llvm.h",
         "ptxas": "bin/ptxas",
         "ptxas-blackwell": "bin/ptxas",
         "cuobjdump": "bin/cuobjdump",
         "nvdisasm": "bin/nvdisasm",
-        "crt": "include/crt/host_config.h",
+        "crt-12" if cuda == "12.8" else "crt": "include/crt/host_config.h",
         "cudart": "include/cuda.h",
         "cupti": "include/cupti.h",
     }
 
     def archive(source):
         name = source["name"]
-        write_files(tmp_path / name, {archives[name]: name, "lib/any": ""})
-        ref = "0123abcd" if name == "llvm" else f"{name}.1"
-        with tarfile.open(tmp_path / f"{ref}.tar.gz", "w:gz") as tar:
-            tar.add(tmp_path / name, name)
-        return tmp_path.as_uri() + "/${ref}.tar.gz"
+        if name in archives:
+            write_files(tmp_path / name, {archives[name]: name, "lib/any": ""})
+            ref = "0123abcd" if name == "llvm" else cuda
+            with tarfile.open(tmp_path / f"{name}-{ref}.tar.gz", "w:gz") as tar:
+                tar.add(tmp_path / name, name)
+        return f"{tmp_path.as_uri()}/{name}-${{ref}}.tar.gz"
 
-    versions = {"cudacrt" if name == "crt" else name: f"{name}.1" for name in archives}
+    versions = dict.fromkeys([*archives, "cudacrt"], cuda)
     files = {
         "cmake/llvm-hash.txt": "0123abcd" * 5,
         "cmake/nvidia-toolchain-version.json": json.dumps(versions),
         "third_party/nvidia/backend/compiler.py": "",
     }
-    built = build("triton", files=files, sources_at=archive)
+    stack = stack_with_gcc_11(tmp_path) if gcc == 11 else DEFAULT_STACK
+    built = build("triton", "--stack", stack, files=files, sources_at=archive)
     assert built["version"] == f"3.7.0{TAG}"
     assert built["targets"] == []
     assert requirements(built) == set()
     with open_wheel(Path(built["wheel"])) as wheel:
         assert wheel.archive.read("triton/backends/nvidia/bin/ptxas") == b"ptxas"
+        assert "triton/backends/nvidia/include/crt/host_config.h" in wheel.names
+        # Only debug information names the file.
+        assert b"/src/triton.cpp" not in wheel.archive.read("triton/_C/libtriton.so")
+
+
+@pytest.mark.parametrize(
+    ("name", "setup", "message"),
+    [
+        ("mslk", "", "no match for --build-variant"),
+        ("triton", "", "does not read TRITON_OFFLINE_BUILD"),
+        ("triton", "TRITON_OFFLINE_BUILD", "nvidia/backend does not exist"),
+        ("torch", "", "cudnn has no include"),
+    ],
+)
+def test_a_step_stops_on_a_source_that_it_does_not_know(tmp_path, name, setup, message):
+    write_files(tmp_path, {"setup.py": setup})
+    env = dict.fromkeys(["NVIDIA_ARCHIVES", "NVIDIA_LIBRARIES"], str(tmp_path))
+    command = [sys.executable, DATA / f"recipes/steps/{name}.py"]
+    result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert message in result.stderr
 
 
 def test_vllm(build, tmp_path):
