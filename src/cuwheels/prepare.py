@@ -9,13 +9,13 @@ from cuwheels import machine
 from cuwheels.cache import Cache
 from cuwheels.catalog import StackFile
 from cuwheels.context import Context, Events
-from cuwheels.errors import BuildFailed
+from cuwheels.errors import BadInput, BuildFailed
 from cuwheels.fetch.git import files_of_export
-from cuwheels.fetch.sources import fetch_extra_source, fetch_source, unpack_source
+from cuwheels.fetch.sources import fetch_extra_source, fetch_source, named_ref, unpack_source
 from cuwheels.model.lock import LockedToolkit, Locks
 from cuwheels.plan import Plan, torch_plan
 from cuwheels.platforms import DEFAULT_PLATFORM
-from cuwheels.resolve import Build, Locker, resolve_plan
+from cuwheels.resolve import Build, Locker, resolve_plan, source_lock_path
 from cuwheels.runners.choose import start_runner
 from cuwheels.runners.runner import HostRunner, Runner, RunnerName
 from cuwheels.runners.user_site import fill_user_site
@@ -110,11 +110,24 @@ def _check_memory(plan: Plan, events: Events) -> None:
 def _fetch_sources(build: Build, ctx: Context) -> tuple[Path, dict[str, Path]]:
     """The archive of the main source, and those of the others by name."""
     main = fetch_source(build.plan.recipe.project, build.pin, ctx)
+    _check_locked_refs(build, main, ctx)
     return main, {
         source.name: fetch_extra_source(source, resolved, ctx)
         for source in build.plan.recipe.source
         if (resolved := build.extra_sources.get(source.name))
     }
+
+
+def _check_locked_refs(build: Build, main: Path, ctx: Context) -> None:
+    """Refuse a source lock that was written by hand, or for another pattern, and is wrong."""
+    for source in build.plan.recipe.source:
+        locked = build.extra_sources.get(source.name)
+        if locked and source.ref_file and (named := named_ref(source, main)) != locked.ref:
+            raise BadInput(
+                f"{source.name} is locked at {locked.ref}, but {source.ref_file} names "
+                f"{named or 'no ref for it'}.",
+                f"Delete its table from {source_lock_path(build.plan, ctx)}, and run this again.",
+            )
 
 
 def _repository_files(source: Path, locks: Locks) -> list[Path] | None:

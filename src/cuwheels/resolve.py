@@ -20,7 +20,7 @@ from cuwheels.catalog import RecipeFile, StackFile, load_toml, recipes_of, writa
 from cuwheels.context import Context
 from cuwheels.errors import BadInput, NoPin, Unresolvable
 from cuwheels.fetch import conda, pypi
-from cuwheels.fetch.sources import download_archive, fetch_source, read_member, store_ref
+from cuwheels.fetch.sources import download_archive, fetch_source, named_ref, store_ref
 from cuwheels.files import file_digest, json_digest, write_atomically
 from cuwheels.model import components
 from cuwheels.model.facts import known_toolkit, release_of
@@ -331,9 +331,7 @@ def _cuda_of(torch: tuple[PypiPackage, ...]) -> str | None:
 
 def unpinned_sources(plan: Plan, ctx: Context) -> list[str]:
     """The sources that have no commit or hash yet, which a build would take on trust."""
-    resolved = _read_source_lock(_source_lock_path(plan, ctx)).resolved(
-        plan.pin, plan.recipe.source
-    )
+    resolved = _read_source_lock(source_lock_path(plan, ctx)).resolved(plan.pin, plan.recipe.source)
     return [
         plan.name if name == MAIN_SOURCE else name
         for name, found in resolved.items()
@@ -351,7 +349,7 @@ def refuse_unpinned(plan: Plan, ctx: Context) -> None:
 
 def _resolve_sources(plan: Plan, ctx: Context) -> tuple[Pin, dict[str, ResolvedRef]]:
     """Find a commit or hash for every source. What the lock lacks is added to it."""
-    path, pin = _source_lock_path(plan, ctx), plan.pin
+    path, pin = source_lock_path(plan, ctx), plan.pin
     known = _read_source_lock(path).resolved(pin, plan.recipe.source)
 
     def start(what: str) -> None:
@@ -359,7 +357,7 @@ def _resolve_sources(plan: Plan, ctx: Context) -> tuple[Pin, dict[str, ResolvedR
         ctx.events.note(f"Pinning {what}: {path}")
 
     def keep(name: str, resolved: ResolvedRef) -> ResolvedRef:
-        pins = _read_source_lock(_source_lock_path(plan, ctx)).pins
+        pins = _read_source_lock(source_lock_path(plan, ctx)).pins
         entries = pins.get(plan.pin.identity, {}) | {name: resolved}
         _save_lock(path, SourceLock(pins=pins | {plan.pin.identity: entries}))
         return resolved
@@ -379,7 +377,7 @@ def _resolve_sources(plan: Plan, ctx: Context) -> tuple[Pin, dict[str, ResolvedR
     return pin, extras
 
 
-def _source_lock_path(plan: Plan, ctx: Context) -> Path:
+def source_lock_path(plan: Plan, ctx: Context) -> Path:
     """The recipe's source lock; or one in the cache, for a passing --ref or --source."""
     if plan.pin in plan.recipe.pin:
         return plan.recipe_file.source_lock
@@ -387,18 +385,14 @@ def _source_lock_path(plan: Plan, ctx: Context) -> Path:
 
 
 def _resolve_ref(source: ExtraSource, project: str, pin: Pin, ctx: Context) -> ResolvedRef:
-    ref = source.ref
-    if source.ref_file and source.ref_pattern:
-        text = read_member(fetch_source(project, pin, ctx), source.ref_file)
-        match = re.search(source.ref_pattern, text, re.MULTILINE)
-        if not match and source.optional:
-            return ResolvedRef()
-        if not match or not re.fullmatch(r"\w[\w./+-]*", match[1] or ""):
-            raise BadInput(
-                f"{source.ref_file} of {project} {pin.version} names no ref for {source.name}.",
-                "Correct that source's ref-file and ref-pattern in the recipe.",
-            )
-        ref = match[1]
+    ref = named_ref(source, fetch_source(project, pin, ctx)) if source.ref_file else source.ref
+    if ref is None and source.optional:
+        return ResolvedRef()
+    if ref is None or (source.ref_file and not re.fullmatch(r"\w[\w./+-]*", ref)):
+        raise BadInput(
+            f"{source.ref_file} of {project} {pin.version} names no ref for {source.name}.",
+            "Correct that source's ref-file and ref-pattern in the recipe.",
+        )
     if source.git:
         return store_ref(source.git, ref, None, ctx)
     return ResolvedRef(ref=ref, sha256=download_archive(source, ref, source.sha256, ctx))

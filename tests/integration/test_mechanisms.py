@@ -176,6 +176,17 @@ def test_sources_are_pinned_once_and_recorded(project, built):
     assert project.build("tiny", "--pinned-only").build["up_to_date"]
 
 
+def test_a_locked_ref_that_the_source_does_not_name_is_refused(project, built):
+    lock = project.directory / "recipes/tiny.lock"
+    original = lock.read_text()
+    lock.write_text(original.replace('ref = "v2"', 'ref = "v1"'))
+    try:
+        error = project.build("tiny").json["error"]
+    finally:
+        lock.write_text(original)
+    assert error["message"] == "constants is locked at v1, but CMakeLists.txt names v2."
+
+
 def test_a_variant_joins_the_tag_and_leaves_the_pure_wheel_as_it_is(project, built):
     pure = Path(built["wheels"][1]).read_bytes()
     variant = project.build("tiny", "--variant", "double", "--offline").build

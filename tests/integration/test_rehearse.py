@@ -91,7 +91,7 @@ RUN_TOOL = "g++ -c tool.cpp -o tool.o\ng++ tool.o -o tool\n./tool\nrm tool.o\n"
 
 def test_a_sample_takes_each_kind_and_passes_nothing_that_needs_the_rest(run):
     rules = {"kind-pattern": "/(fwd|bwd)_", "always": ["*/tool.cpp"]}
-    script = COMPILE_SAMPLED + RUN_TOOL + LINK
+    script = COMPILE_SAMPLED + RUN_TOOL + LINK + " -std=gnu++17 -Werror"
     build = run(script, "--sample", "1", files=SAMPLED, rehearsal=rules).build
     assert build["rehearsed"] == {
         "C++ bwd": {"files": 1, "of_files": 1},

@@ -59,6 +59,13 @@ def fetch_extra_source(source: ExtraSource, resolved: ResolvedRef, ctx: Context)
     return stored_path(resolved.sha256, ctx)
 
 
+def named_ref(source: ExtraSource, main: Path) -> str | None:
+    """The ref that the main source's archive names for another source, if it names one."""
+    assert source.ref_file and source.ref_pattern
+    match = re.search(source.ref_pattern, read_member(main, source.ref_file), re.MULTILINE)
+    return match and (match[1] or "")
+
+
 def select_ref(recipe: Recipe, ref: str, ctx: Context) -> SourceChoice:
     """Find what --ref names: a release's sdist if it has one, and anything else in git."""
     if pinned := next((p for p in recipe.pin if ref in (p.version, p.tag, p.commit)), None):

@@ -121,7 +121,7 @@ def _link_partly(command: list[str], config: WrapperConfig) -> int:
     if outcome.code and _tell(config, "link")["lacks_files"]:
         tool, *args = command
         rest = [word for word in expand_gcc(args) if not word.endswith(".o")]
-        empty = ["-Wl,--noinhibit-exec", "-x", "c", os.devnull]
+        empty = ["-Wl,--noinhibit-exec", "-w", "-x", "c", os.devnull]  # C++ options would warn
         outcome = _scheduled("link", [tool, *rest, *empty], config)
     if outcome.code:
         _tell(config, "failed", source=os.environ[SOURCE_VARIABLE])
