@@ -1,6 +1,7 @@
 """Sessions. Each one only calls cuwheels or a standard tool; arguments go after `--`."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -63,6 +64,14 @@ def verify(session):
 
 
 @nox.session
+def image(session):
+    """Build the image `cuwheels`; `-- --build-arg STACK=NAME` and the like go to the engine."""
+    engine = os.environ.get("CUWHEELS_ENGINE") or ("docker" if shutil.which("docker") else "podman")
+    options = [f"--file={ROOT / 'docker/Dockerfile'}", "--tag=cuwheels", *session.posargs]
+    session.run(engine, "build", *options, ROOT, external=True)
+
+
+@nox.session
 def lint(session):
     """Run ruff on everything, and strict mypy and the import contract on the source."""
     run_python(session, "-m", "ruff", "check", extra="dev")
@@ -109,6 +118,12 @@ def check_upstream(session):
 def check_switches(session):
     """Run those recipes' build commands on small trees that demand upstream's switches."""
     run_python(session, "-m", "pytest", "-m", "switches", *session.posargs, extra="dev")
+
+
+@nox.session(name="check-image")
+def check_image(session):
+    """Build the image with Docker, and xformers in it; CUWHEELS_TEST_IMAGE names its base."""
+    run_python(session, "-m", "pytest", "-m", "image", *session.posargs, extra="dev")
 
 
 @nox.session(name="try-vllm")

@@ -4,20 +4,31 @@ import json
 import sys
 from pathlib import Path
 
-from cuwheels.catalog import DATA, load_recipe, recipe_names
+from cuwheels.catalog import DATA, load_recipe, newest_stack, recipe_names
 from cuwheels.fetch.git import git
+from cuwheels.planner import usual_stack
 
 # They have thousands of files, so a whole rehearsal is not expected to fit in one job.
 SAMPLED = {"flashinfer": "--sample 2", "torch": "--sample 20"}
 
 
-def is_touched(name, changed):
-    """Whether the recipe, a file that it names, or one of its locks is among `changed`."""
+def is_touched(name, stack_file, changed):
+    """Whether the recipe, a file that it names, or its lock in the stack is among `changed`."""
     recipe_file = load_recipe(name)
     named = [*recipe_file.patches, *recipe_file.scripts, f"{name}.toml", f"{name}.lock"]
     own = {(recipe_file.path.parent / path).resolve() for path in named}
-    own |= {path.resolve() for path in DATA.glob(f"stacks/*.lock/*/python*-{name}.toml")}
+    own |= set(locks_of(name, stack_file))
     return any((DATA / path).resolve() in own for path in changed)
+
+
+def locks_of(name, stack_file):
+    return list(DATA.resolve().glob(f"stacks/{stack_file.name}.lock/*/python*-{name}.toml"))
+
+
+def stacks_of(name):
+    """The recipe's usual stack, and the newest if the recipe is locked for it."""
+    usual, newest = usual_stack(load_recipe(name)), newest_stack()
+    return [usual, newest] if newest != usual and locks_of(name, newest) else [usual]
 
 
 def changed_since(commit):
@@ -27,8 +38,12 @@ def changed_since(commit):
 
 
 def rehearsals(changed=None):
-    names = [name for name in recipe_names() if changed is None or is_touched(name, changed)]
-    return [{"recipe": name, "options": SAMPLED.get(name, "--rehearse")} for name in names]
+    return [
+        {"recipe": name, "stack": stack_file.name, "options": SAMPLED.get(name, "--rehearse")}
+        for name in recipe_names()
+        for stack_file in stacks_of(name)
+        if changed is None or is_touched(name, stack_file, changed)
+    ]
 
 
 if __name__ == "__main__":

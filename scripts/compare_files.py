@@ -70,8 +70,8 @@ def compare_wheel(path, recipes, ctx):
     return compare(origin.name, version, files, recipe_file and recipe_file.recipe, ctx)
 
 
-def compare_recipe(name, archs, ctx):
-    (plan,) = plan_named(Request([name], archs=archs), ctx)
+def compare_recipe(name, stacks, archs, ctx):
+    (plan,) = plan_named(Request([name], stacks, archs=archs), ctx)
     builder = Builder(BuildOptions(Path("dist")), ctx, is_rehearsal=True, sample=0)
     with ctx.events:
         wheels = builder.rehearse(plan).wheel_files
@@ -85,6 +85,7 @@ def main():
     parser.add_argument(
         "--recipe", action="append", default=[], help="the file of a wheel's recipe"
     )
+    parser.add_argument("--stack", nargs=1, default=[], help="the stack to rehearse a recipe on")
     parser.add_argument("--archs", help="the GPUs to rehearse a recipe for")
     options = parser.parse_args()
     share_settings()
@@ -92,7 +93,7 @@ def main():
     failed = [
         compare_wheel(Path(name), recipes, ctx)
         if str(name).endswith(".whl")
-        else compare_recipe(name, options.archs, ctx)
+        else compare_recipe(name, options.stack, options.archs, ctx)
         for name in options.names or wheels_in(Path("dist"))
     ]
     return any(failed)

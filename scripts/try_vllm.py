@@ -12,7 +12,7 @@ import tomllib
 
 import tomli_w
 
-from cuwheels.catalog import DATA, load_recipe
+from cuwheels.catalog import DATA, DEFAULT_STACK, load_recipe, load_stack
 from cuwheels.context import Context
 from cuwheels.fetch.git import git
 from cuwheels.fetch.settings import share_settings
@@ -89,9 +89,8 @@ def vllm_repository(tree, ctx):
 
 def cutlass_repository(tree, ctx):
     xformers = tree.with_name("xformers")
-    unpack_source(
-        fetch_source("xformers", load_recipe("xformers").recipe.pin[0], ctx), (), xformers
-    )
+    pin = load_recipe("xformers").recipe.pin_for(load_stack(DEFAULT_STACK).stack)
+    unpack_source(fetch_source("xformers", pin, ctx), (), xformers)
     (xformers / "third_party/cutlass").rename(tree)
     (tree / "CMakeLists.txt").write_text(CUTLASS_CMAKE)
     return commit_all(tree)
@@ -104,7 +103,7 @@ def write_recipe(directory, ctx):
     recipe = tomllib.loads((directory / "vllm.toml").read_text())
     vllm, cutlass = directory / "vllm", directory / "cutlass"
     pin = {"version": SDIST.version, "git": str(vllm), "commit": vllm_repository(vllm, ctx)}
-    recipe["pin"] = [recipe["pin"][0] | pin]
+    recipe["pin"] = [recipe["pin"][-1] | pin]
     recipe["source"] = [
         {"name": "cutlass", "git": str(cutlass), "ref": cutlass_repository(cutlass, ctx)}
     ]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from cuwheels.catalog import load_recipe, recipe_names
+from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack, recipe_names
 from cuwheels.cli import COMMANDS, make_app
 from cuwheels.model.base import model_in
 from cuwheels.model.recipe import Recipe
@@ -60,7 +60,10 @@ def layer_rows():
 
 def tables():
     recipes = [load_recipe(name).recipe for name in recipe_names()]
-    proofs = [(f"`{r.name}`", r.pin[0].version, r.proof.level, r.proof.detail) for r in recipes]
+    stack = load_stack(DEFAULT_STACK).stack
+    proofs = [
+        (f"`{r.name}`", r.pin_for(stack).version, r.proof.level, r.proof.detail) for r in recipes
+    ]
     return {
         "recipe keys": [("Key", "Default", "Meaning"), *key_rows(Recipe)],
         "stack keys": [("Key", "Default", "Meaning"), *key_rows(Stack)],

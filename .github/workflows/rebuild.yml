@@ -12,6 +12,8 @@ on:
     secrets:
       HF_TOKEN:
         required: false
+      WHEELS_GITHUB_TOKEN:
+        required: false
 permissions:
   contents: read
 # Two runs must never write the listing at once.
@@ -21,147 +23,107 @@ defaults:
     shell: bash
 env:
   TARGET: ${{ vars.WHEELS_TARGET || format('github://{0}', github.repository) }}
-  # A job is cut off after six hours, and its work still has to be saved.
-  TIME_LIMIT: 5h20m
 
 jobs:
-  plan:
+  preflight:
     runs-on: ubuntu-24.04
+    # It tries what the last jobs will do, so it needs their permissions.
+    permissions:
+      actions: read # earlier runs' compile results, and the rules for deploying
+      attestations: write # a trial attestation
+      contents: write # a trial release
+      id-token: write # a trial attestation
+      pages: read # their source and address
     outputs:
-      jobs: ${{ steps.plan.outputs.jobs }}
+      run: ${{ steps.plan.outputs.run }}
+      attest: ${{ vars.WHEELS_ATTEST || fromJSON(steps.plan.outputs.run || '{}').can_attest }}
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
       - id: plan
+        # xargs splits the words as a shell would, quotes included, but runs nothing in them.
         run: |
-          read -ra what <<<"$WHAT"
-          cuwheels plan "${what[@]}" --unpublished "$TARGET" --json >plan.json
-          echo "jobs=$(jq --compact-output .jobs plan.json)" >>"$GITHUB_OUTPUT"
+          xargs cuwheels preflight --to "$TARGET" --json <<<"$WHAT" >run.json
+          echo "run=$(jq --compact-output . run.json)" >>"$GITHUB_OUTPUT"
         env:
-          WHAT: ${{ vars.WHEELS_PLAN || 'xformers causal-conv1d flash-attn --python 3.12,3.13' }}
+          WHAT: ${{ vars.WHEELS_PLAN || 'xformers causal-conv1d flash-attn --python 3.12,3.13 --stack torch2.12.0-cu133 --stack newest' }}
           GITHUB_TOKEN: ${{ github.token }}
+          GH_TOKEN: ${{ secrets.WHEELS_GITHUB_TOKEN }}
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
+      - id: trial
+        if: fromJSON(steps.plan.outputs.run).publish[0] && (vars.WHEELS_ATTEST || toJSON(fromJSON(steps.plan.outputs.run).can_attest)) == 'true'
+        uses: actions/attest-build-provenance@v4
+        with:
+          subject-path: run.json
+      - if: failure() && steps.trial.outcome == 'failure'
+        run: echo "::error::This repository cannot make attestations. Set the variable WHEELS_ATTEST to false."
 
-  shards:
-    needs: plan
-    if: fromJSON(needs.plan.outputs.jobs).shards[0]
-    runs-on: ubuntu-24.04
-    strategy:
-      fail-fast: false
-      matrix:
-        include: ${{ fromJSON(needs.plan.outputs.jobs).shards }}
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - uses: ./.github/actions/set-up
-      - if: ${{ !inputs.from-scratch }}
-        uses: actions/cache/restore@v4
-        with:
-          path: results
-          key: results-${{ matrix.recipe }}/${{ matrix.stack }}/
-          restore-keys: results-${{ matrix.recipe }}/
-      - run: |
-          find . -path './results/*.tar' -exec cuwheels cache import {} +
-          cuwheels build "$RECIPE" --stack "$STACK" --python "$PYTHON" --shard "$SHARD" \
-            --pinned-only --time-limit "$TIME_LIMIT"
-        env:
-          RECIPE: ${{ matrix.recipe }}
-          STACK: ${{ matrix.stack }}
-          PYTHON: ${{ matrix.python }}
-          SHARD: ${{ matrix.shard }}
-      - if: ${{ !cancelled() }}
-        run: cuwheels cache export "shard/$NUMBER.tar"
-        env:
-          NUMBER: ${{ strategy.job-index }}
-      - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
-        with:
-          name: shard ${{ matrix.recipe }} ${{ matrix.stack }} ${{ strategy.job-index }}
-          path: shard
-          compression-level: 0
-          retention-days: 3
+  torch:
+    needs: preflight
+    if: fromJSON(needs.preflight.outputs.run || '{}').torch.wheels[0]
+    uses: ./.github/workflows/build.yml
+    permissions:
+      actions: read # earlier runs' compile results
+      contents: read
+    with:
+      jobs: ${{ toJSON(fromJSON(needs.preflight.outputs.run).torch) }}
+      from-scratch: ${{ inputs.from-scratch || false }}
 
-  wheels:
-    needs: [plan, shards]
-    # What a shard did not finish is compiled here.
-    if: ${{ !cancelled() && needs.plan.result == 'success' && fromJSON(needs.plan.outputs.jobs).wheels[0] }}
-    runs-on: ubuntu-24.04
-    strategy:
-      fail-fast: false
-      matrix:
-        include: ${{ fromJSON(needs.plan.outputs.jobs).wheels }}
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - uses: ./.github/actions/set-up
-      - if: ${{ !inputs.from-scratch }}
-        uses: actions/cache/restore@v4
-        with:
-          path: results
-          key: results-${{ matrix.recipe }}/${{ matrix.stack }}/
-          restore-keys: results-${{ matrix.recipe }}/
-      - uses: actions/download-artifact@v5
-        with:
-          pattern: shard ${{ matrix.recipe }} ${{ matrix.stack }} *
-          path: results
-          merge-multiple: true
-      - run: |
-          find . -path './results/*.tar' -exec cuwheels cache import {} +
-          rm -rf results
-          cuwheels build "$RECIPE" --stack "$STACK" --python "$PYTHON" \
-            --pinned-only --time-limit "$TIME_LIMIT"
-        env:
-          RECIPE: ${{ matrix.recipe }}
-          STACK: ${{ matrix.stack }}
-          PYTHON: ${{ matrix.python }}
-      - if: ${{ !cancelled() }}
-        run: cuwheels cache export results/all.tar
-      - if: ${{ !cancelled() }}
-        uses: actions/cache/save@v4
-        with:
-          path: results
-          key: results-${{ matrix.recipe }}/${{ matrix.stack }}/${{ github.run_id }}-${{ github.run_attempt }}
-      - uses: actions/upload-artifact@v4
-        with:
-          name: wheels ${{ matrix.recipe }} ${{ matrix.stack }}
-          path: dist
-          compression-level: 0
+  packages:
+    needs: [preflight, torch]
+    if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).packages.wheels[0] }}
+    uses: ./.github/workflows/build.yml
+    permissions:
+      actions: read # earlier runs' compile results
+      contents: read
+    with:
+      jobs: ${{ toJSON(fromJSON(needs.preflight.outputs.run).packages) }}
+      from-scratch: ${{ inputs.from-scratch || false }}
 
   publish:
-    needs: wheels
+    needs: [preflight, torch, packages]
     # One recipe's failure does not hold back the others.
-    if: ${{ !cancelled() && needs.wheels.result != 'skipped' }}
+    if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).publish[0] }}
     runs-on: ubuntu-24.04
     permissions:
       attestations: write # provenance
       contents: write # GitHub Releases
-      id-token: write # provenance and Pages
-      pages: write # the index
-    environment: github-pages
+      id-token: write # provenance
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: wheels *
           path: dist
           merge-multiple: true
-      - uses: actions/attest-build-provenance@v3
+      - run: compgen -G 'dist/*/*.whl' || { echo "::error::No job made a wheel."; exit 1; }
+      - if: needs.preflight.outputs.attest == 'true'
+        uses: actions/attest-build-provenance@v4
         with:
           subject-path: dist/*/*.whl
-      - id: pages
-        uses: actions/configure-pages@v5
-      - run: cuwheels publish dist --to "$TARGET" --site site --url "$URL"
+      - run: |
+          mapfile -t arguments < <(jq --raw-output '.publish[], "--url=" + .url' <<<"$RUN")
+          cuwheels publish dist --to "$TARGET" "${arguments[@]}"
         env:
-          URL: ${{ steps.pages.outputs.base_url }}
+          RUN: ${{ needs.preflight.outputs.run }}
           GITHUB_TOKEN: ${{ github.token }}
+          GH_TOKEN: ${{ secrets.WHEELS_GITHUB_TOKEN }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
-      - uses: actions/upload-pages-artifact@v4
-        with:
-          path: site
-      - uses: actions/deploy-pages@v4
+
+  # On every run, so that a yank reaches the index too.
+  pages:
+    needs: [preflight, torch, packages, publish]
+    if: ${{ !cancelled() && github.ref_type != 'tag' }}
+    uses: ./.github/workflows/pages.yml
+    permissions:
+      contents: read
+      id-token: write # to deploy
+      pages: write # to deploy
+    secrets:
+      HF_TOKEN: ${{ secrets.HF_TOKEN }}
+      WHEELS_GITHUB_TOKEN: ${{ secrets.WHEELS_GITHUB_TOKEN }}

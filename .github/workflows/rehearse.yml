@@ -6,10 +6,18 @@ on:
   schedule:
     - cron: "23 1 * * 6"
   workflow_dispatch:
+  workflow_call:
+    inputs:
+      commit:
+        description: The commit to rehearse.
+        type: string
+      base:
+        description: Rehearse only what has changed since this commit.
+        type: string
 permissions:
   contents: read
 concurrency:
-  group: rehearse-${{ github.ref }}
+  group: rehearse-${{ inputs.commit || github.ref }}
   cancel-in-progress: true
 defaults:
   run:
@@ -24,6 +32,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          ref: ${{ inputs.commit }}
           fetch-depth: 0 # to compare with the pull request's base
       - uses: ./.github/actions/set-up
       - id: choose
@@ -31,7 +40,7 @@ jobs:
           rehearsals=$(python scripts/choose_rehearsals.py "$BASE")
           echo "rehearsals=$rehearsals" >>"$GITHUB_OUTPUT"
         env:
-          BASE: ${{ github.event.pull_request.base.sha }}
+          BASE: ${{ inputs.base || github.event.pull_request.base.sha }}
 
   rehearse:
     needs: choose
@@ -43,26 +52,27 @@ jobs:
         include: ${{ fromJSON(needs.choose.outputs.rehearsals) }}
     env:
       RECIPE: ${{ matrix.recipe }}
+      STACK: ${{ matrix.stack }}
       OPTIONS: ${{ matrix.options }}
-      CUWHEELS_CACHE: /home/runner/cuwheels
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          ref: ${{ inputs.commit }}
       - uses: ./.github/actions/set-up
       - run: |
           read -ra options <<<"$OPTIONS"
-          cuwheels build "$RECIPE" "${options[@]}" --time-limit 5h
-      - run: python scripts/compare_files.py "$RECIPE"
+          cuwheels build "$RECIPE" --stack "$STACK" "${options[@]}" --time-limit 5h
+      - run: python scripts/compare_files.py "$RECIPE" --stack "$STACK"
       # The locks hold the commits and hashes that only a connected machine can find.
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
-          name: locks ${{ matrix.recipe }}
+          name: locks ${{ matrix.recipe }} ${{ matrix.stack }}
           path: recipes/${{ matrix.recipe }}.lock
           if-no-files-found: ignore
       - if: ${{ failure() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
-          name: logs ${{ matrix.recipe }}
-          path: ${{ env.CUWHEELS_CACHE }}/v1/logs
+          name: logs ${{ matrix.recipe }} ${{ matrix.stack }}
+          path: ~/.cache/cuwheels/v1/logs

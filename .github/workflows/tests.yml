@@ -16,14 +16,16 @@ jobs:
       fail-fast: false
       matrix:
         sessions: [lint tests, tests-slow]
+    env:
+      CUWHEELS_TEST_IMAGE: docker.io/library/ubuntu:24.04
+      CUWHEELS_TEST_BROWSER: google-chrome
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
           fetch-depth: 0 # the tests install earlier releases
       - uses: ./.github/actions/set-up
+      - run: sh .ci/prepare-machine
       - run: ./nox -s $SESSIONS
         env:
           SESSIONS: ${{ matrix.sessions }}
-          CUWHEELS_TEST_IMAGE: docker.io/library/ubuntu:24.04
-          CUWHEELS_TEST_BROWSER: google-chrome

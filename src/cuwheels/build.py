@@ -27,7 +27,7 @@ from cuwheels.findings import CheckReport, Code, Finding, fail_on_errors
 from cuwheels.logs.explain import first_error
 from cuwheels.model.record import Record
 from cuwheels.model.report import BuildReport
-from cuwheels.origin import plan_for, read_origin, recipe_for, stack_for, torch_beside
+from cuwheels.origin import own_pin, plan_for, read_origin, recipe_for, stack_for, torch_beside
 from cuwheels.plan import Plan
 from cuwheels.prepare import build_workspace, check_resources
 from cuwheels.resolve import Build, resolve_plan
@@ -52,7 +52,7 @@ class BuildOptions:
     out: Path
     runner: RunnerName = "auto"
     use_cache: bool = True
-    isolated_only: bool = False
+    reproducible_only: bool = False
     pinned_only: bool = False
     remote: Remote | None = None
     cluster: str | None = None
@@ -114,8 +114,9 @@ def build_wheel(build: Build, options: BuildOptions, ctx: Context) -> BuiltWheel
         sha256=digests.pop(wheel.name),
         beside=digests,
         runner=runner.name,
+        had_network=not runner.hides_network(),
         seconds=time.monotonic() - started,
-        cpu_seconds=machine.cpu_seconds() - cpu_at_start,
+        cpu_seconds=machine.cpu_seconds() - cpu_at_start + runner.cpu_seconds,
         steps_run=stats.steps_run,
         steps_cached=stats.steps_cached,
         findings=[*checked.findings, *_processor_warnings(plan, stats)],
@@ -195,7 +196,10 @@ def reproduce_wheel(
     if origin.record is None:
         raise BadInput(f"{wheel.name} has no record.", "Give a wheel that cuwheels built.")
     recipe_file = recipe_for(origin, recipes)
-    source = select_ref(recipe_file.recipe, ref, ctx) if recipe_file and ref else None
+    source = None
+    if recipe_file:
+        recipe = recipe_file.recipe
+        source = select_ref(recipe, ref, ctx) if ref else own_pin(origin.record, recipe)
     python = origin.record.python
     stack_file = stack_for(origin, stack)
     torch = torch_beside(stack_file, python, [origin])
@@ -214,7 +218,7 @@ def reproduce_wheel(
             "Use the recipe, patches, stack, locks and --ref that it was built from.",
         )
     with tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as out:
-        options = BuildOptions(Path(out), runner, use_cache=False, isolated_only=True)
+        options = BuildOptions(Path(out), runner, use_cache=False, reproducible_only=True)
         built = build_wheel(build, options, ctx)
         if built.report.sha256 == file_digest(wheel):
             return []
@@ -241,10 +245,10 @@ def diagnosing() -> Iterator[None]:
 def start_build(build: Build, options: BuildOptions, ctx: Context) -> Runner:
     check_resources(build.plan, ctx, has_cluster=bool(options.cluster))
     runner = start_runner(options.runner, build.plan.stack_file, build.locks.toolchain, ctx)
-    if options.isolated_only and not runner.isolated:
+    if options.reproducible_only and not runner.has_fixed_paths:
         raise BuildFailed(
             "Only the host runner starts here, and its wheels are not reproducible.",
-            "Use a machine with Docker, Podman or user namespaces.",
+            "Use a machine with Docker, Podman or user namespaces, or the build image.",
         )
     return runner
 

@@ -13,6 +13,7 @@ from string import Template
 import platformdirs
 import webencodings
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from cuwheels import limits
 from cuwheels.errors import BadInput
@@ -28,6 +29,7 @@ _PACKAGE = Path(__file__).parent
 IS_INSTALLED = (_PACKAGE / "data").is_dir()
 DATA = _PACKAGE / "data" if IS_INSTALLED else _PACKAGE.parents[1]
 DEFAULT_STACK = "torch2.12.0-cu133"
+NEWEST_STACK = "newest"
 
 
 @dataclass(frozen=True)
@@ -140,8 +142,23 @@ def load_recipe(name_or_path: str) -> RecipeFile:
 
 
 def load_stack(name_or_path: str) -> StackFile:
+    if name_or_path == NEWEST_STACK and NEWEST_STACK not in stack_names():
+        return newest_stack()
     path = _find("stack", name_or_path)
     return StackFile(path, load_toml(path, Stack))
+
+
+def newest_stack() -> StackFile:
+    """Of the stacks that take a release of torch from PyPI, the one with the newest."""
+    released = [each for each in map(load_stack, stack_names()) if each.stack.takes_pypi_release]
+    return max(released, key=lambda each: (Version(each.stack.torch), Version(each.stack.cuda)))
+
+
+def argument_for(kind: str, path: Path) -> str:
+    """What to type for a recipe's or a stack's file, so that another checkout finds its own."""
+    if path in _toml_files(kind) and _find(kind, path.stem) == path:
+        return path.stem
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def recipes_of(stack_file: StackFile) -> list[RecipeFile]:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 SOURCE_DATE_EPOCH = 315532800  # 1980-01-01, the earliest date that a zip file can hold
+PARTIAL_SUFFIX = ".partial"
 
 
 def file_digest(path: Path) -> str:
@@ -31,7 +32,7 @@ def json_digest(value: object) -> str:
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch name that becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
     try:
         yield partial
         partial.replace(path)

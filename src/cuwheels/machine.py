@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import re
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -158,6 +159,13 @@ def _words(path: Path) -> list[str]:
         return path.read_text().split()
     except OSError:
         return []
+
+
+def has_network() -> bool:
+    """Whether any interface but loopback has an address."""
+    families = socket.AF_INET, socket.AF_INET6
+    others = (own for name, own in psutil.net_if_addrs().items() if name != "lo")
+    return any(address.family in families for own in others for address in own)
 
 
 def cpu_seconds() -> float:

@@ -1,8 +1,8 @@
 """Finding the plan behind an existing wheel.
 
 A wheel is data from a stranger. It may only name a recipe or stack that the user already has,
-never a path. Of its record, a build uses only the targets, the variant, the build number and the
-Python version.
+never a path. Of its record, a build uses only the targets, the variant, the build number, the
+Python version and which of the recipe's pins it was.
 """
 
 import re
@@ -24,6 +24,7 @@ from cuwheels.catalog import (
 )
 from cuwheels.errors import BadInput
 from cuwheels.model.arch import parse_archs
+from cuwheels.model.recipe import Recipe
 from cuwheels.model.record import Record
 from cuwheels.model.sources import Pin, SourceChoice
 from cuwheels.plan import GpuRequest, Plan, make_plan
@@ -85,6 +86,12 @@ def recipe_for(origin: WheelOrigin, given: Sequence[RecipeFile]) -> RecipeFile |
     names = sorted(recipe_names(), key=lambda name: not origin.name.startswith(name))
     known = chain(given, map(load_recipe, names))
     return next((each for each in known if origin.name in each.recipe.wheel_names), None)
+
+
+def own_pin(record: Record, recipe: Recipe) -> SourceChoice | None:
+    """The recipe's pin of the record's version. The wheel's stack may have moved on to another."""
+    pins = (pin for pin in recipe.pin if pin.version == record.source.version)
+    return next(map(SourceChoice.of, pins), None)
 
 
 def as_claimed(origin: WheelOrigin) -> SourceChoice | None:

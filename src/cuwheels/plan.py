@@ -15,7 +15,7 @@ from cuwheels.machine import ResourceLimits
 from cuwheels.model.arch import Arch, code_for, dialects, merge_archs, parse_archs
 from cuwheels.model.base import PATH_PLACEHOLDERS
 from cuwheels.model.facts import Toolkit, known_toolkit
-from cuwheels.model.recipe import CudaTable, Recipe
+from cuwheels.model.recipe import CudaTable, Proof, Recipe
 from cuwheels.model.sources import Pin, SourceChoice
 from cuwheels.model.stack import Stack, check_python_version, check_stack, why_not_compiled
 from cuwheels.platforms import DEFAULT_PLATFORM, Platform
@@ -192,6 +192,9 @@ def make_plan(
     check_stack(stack, [python], toolkit)
     source = source or SourceChoice.of(recipe_file.recipe.pin_for(stack))
     recipe = recipe_file.recipe.applied(stack, platform, source.pin.version, variant)
+    if source.pin.unproven:
+        detail = f"For {source.pin.version}, only the patches have been tried."
+        recipe = recipe.model_copy(update={"proof": Proof(level="not yet built", detail=detail)})
     recipe_file.added_requirements(recipe, stack)  # a recipe that it follows may have no pin
     if recipe.is_torch and not stack.torch_recipe:
         raise BadInput(

@@ -73,7 +73,7 @@ def plan_named(request: Request, ctx: Context) -> list[Plan]:
     plans = [
         _plan(request, recipe_file, stack_file, python, _gpus(request), ctx)
         for recipe_file in [load_recipe(name) for name in request.recipes]
-        for stack_file in (_stacks(request) if is_chosen else [_usual_stack(recipe_file)])
+        for stack_file in (_stacks(request) if is_chosen else [usual_stack(recipe_file)])
         for python in _pythons(request, stack_file)
     ]
     _refuse_namesakes({plan.recipe_file.path: plan.name for plan in plans}, "recipe")
@@ -138,7 +138,8 @@ def _stacks(request: Request) -> list[StackFile]:
     user = request.user
     if user and not request.stacks:
         return [stack_for_user(user)]
-    named = [load_stack(name) for name in dict.fromkeys(request.stacks or [DEFAULT_STACK])]
+    loaded = map(load_stack, request.stacks or [DEFAULT_STACK])
+    named = list({each.path: each for each in loaded}.values())  # `newest` may be one of the others
     _refuse_namesakes({each.path: each.name for each in named}, "stack")
     if user and not all(suits_torch(each.stack, user.cuda_torch()) for each in named):
         torch = user.cuda_torch().version
@@ -172,7 +173,7 @@ def _refuse_namesakes(names: dict[Path, str], kind: str) -> None:
             )
 
 
-def _usual_stack(recipe_file: RecipeFile) -> StackFile:
+def usual_stack(recipe_file: RecipeFile) -> StackFile:
     """The stack to use if none is named. For torch itself, it is the one that builds torch."""
     stacks = map(load_stack, stack_names() if recipe_file.recipe.is_torch else [])
     own = (each for each in stacks if each.stack.torch_recipe == recipe_file.name)

@@ -20,7 +20,7 @@ from cuwheels.runners.choose import start_runner
 from cuwheels.runners.runner import HostRunner, Runner, RunnerName
 from cuwheels.runners.user_site import fill_user_site
 from cuwheels.runners.workspace import Workspace, python_workspace, with_toolchain, work_dir
-from cuwheels.toolchain import Installer, install_bubblewrap, install_cuda, install_system_libraries
+from cuwheels.toolchain import Installer, install_cuda
 from cuwheels.units import GIB
 
 # The least that any takes, so that no build that would fit is refused.
@@ -33,7 +33,7 @@ def build_workspace(build: Build, runner: Runner, ctx: Context) -> Iterator[Work
     plan, locks = build.plan, build.locks
     ctx.events.stage("fetch source")
     archive, extras = _fetch_sources(build, ctx)
-    with work_dir(plan.name, runner.isolated, ctx) as directory:
+    with work_dir(plan.name, runner.has_fixed_paths, ctx) as directory:
         work = directory / "build"
         work.mkdir()
         unpack_source(archive, plan.patches, work / "src")
@@ -59,16 +59,8 @@ def prefetch(plan: Plan, runner_name: RunnerName, ctx: Context) -> None:
         prefetch(torch, runner_name, ctx)
     build = resolve_plan(plan, ctx)
     _fetch_sources(build, ctx)
-    locks = build.locks
-    install_bubblewrap(locks.toolchain, ctx)
-    install_system_libraries(locks.toolchain, ctx)
-    install_cuda(locks.toolkit, ctx)
-    runner = start_runner(runner_name, plan.stack_file, locks.toolchain, ctx)
-    installer = Installer(ctx, runner.container_path)
-    installer.tools(locks.toolchain)
-    installer.prefix(locks.recipe)
-    installer.python(locks.environment("build"))
-    installer.python(locks.environment("check"))
+    runner = start_runner(runner_name, plan.stack_file, build.locks.toolchain, ctx)
+    Installer(ctx, runner.container_path).everything(build.locks)
 
 
 def shell_toolchain(stack_file: StackFile, ctx: Context) -> tuple[Path, Path]:

@@ -65,7 +65,7 @@ def rehearse_build(
     if sample.left_out:
         risks.insert(0, f"the {sample.left_out} files that were left out, and linking with them")
     files = {dist.name: dist.files for dist in dists}
-    cost = time.monotonic() - started, machine.cpu_seconds() - cpu_at_start
+    cost = time.monotonic() - started, machine.cpu_seconds() - cpu_at_start + runner.cpu_seconds
     return Rehearsal(checked, sample, risks, files, *cost)
 
 
@@ -91,6 +91,8 @@ def proof_to_commit(build: Build) -> str:
     detail = f"{pin.version} was built and verified{targets} on {plan.stack_file.name}{variant}."
     if (lock := plan.recipe_file.source_lock).exists():
         lines.append(f"Commit {lock}, which holds what the recipe does not pin.")
+    if pin.unproven:
+        return "\n".join([*lines, f"Delete that pin's `unproven` from {plan.recipe_file.path}."])
     lines.append(f"Put this into {plan.recipe_file.path}:")
     proof = {"level": "built and verified", "detail": detail}
     return "\n".join([*lines, tomli_w.dumps({"proof": proof}).strip()])

@@ -209,7 +209,7 @@ class Locker:
 
         def resolve() -> Lock:
             torch = pypi.resolve(request["torch"], python, self.platform, self.ctx, torch=source)
-            if cuda := _cuda_of(torch):
+            if cuda := cuda_of(torch):
                 check_cuda_major(stack, cuda)
             return Lock(
                 platform=self.platform.name,
@@ -324,7 +324,7 @@ class Locker:
         return lock
 
 
-def _cuda_of(torch: tuple[PypiPackage, ...]) -> str | None:
+def cuda_of(torch: tuple[PypiPackage, ...]) -> str | None:
     """The version of the CUDA runtime that torch brings."""
     return next((p.version for p in torch if p.name.startswith("nvidia-cuda-runtime")), None)
 
@@ -344,6 +344,18 @@ def refuse_unpinned(plan: Plan, ctx: Context) -> None:
         raise BadInput(
             f"{plan.name} has sources with no commit or hash yet: {', '.join(unpinned)}.",
             f"Run `cuwheels lock {plan.name}` where they can be reached, and keep what it writes.",
+        )
+
+
+def refuse_unlocked(plan: Plan) -> None:
+    """Refuse a plan whose locks each machine would make for itself."""
+    python, stack = f"python{plan.python}", plan.stack_file
+    names = "toolchain", python, f"{python}-{plan.name}"
+    if not all(stack.lock_path(name, plan.platform).exists() for name in names):
+        command = f"cuwheels lock {plan.name} --stack {stack.name} --python {plan.python}"
+        raise BadInput(
+            f"{stack.name} has no lock for {plan.name} and Python {plan.python}.",
+            f"Run `{command}`, and commit what it writes.",
         )
 
 

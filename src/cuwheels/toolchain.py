@@ -20,7 +20,7 @@ from cuwheels.files import file_digest, file_state, json_digest, write_atomicall
 from cuwheels.model.arch import parse_archs
 from cuwheels.model.components import STUBS
 from cuwheels.model.facts import Toolkit
-from cuwheels.model.lock import CondaPackage, Lock, LockedPython, LockedToolkit, PypiPackage
+from cuwheels.model.lock import CondaPackage, Lock, LockedPython, LockedToolkit, Locks, PypiPackage
 from cuwheels.platforms import platform_named
 
 COMPILERS = {"cc": "gcc", "gcc": "gcc", "c++": "g++", "g++": "g++"}
@@ -49,6 +49,16 @@ class Installer:
     ctx: Context
     container_path: Callable[[str, Path], Path]
     """Gives the path at which a build will see a directory, by its role. The runner decides."""
+
+    def everything(self, locks: Locks) -> None:
+        """All that a build and its checks run."""
+        install_bubblewrap(locks.toolchain, self.ctx)
+        install_system_libraries(locks.toolchain, self.ctx)
+        install_cuda(locks.toolkit, self.ctx)
+        self.tools(locks.toolchain)
+        self.prefix(locks.recipe)
+        self.python(locks.environment("build"))
+        self.python(locks.environment("check"))
 
     def tools(self, lock: Lock) -> Path:
         """gcc, binutils, the sysroot and shell tools."""

@@ -1,10 +1,11 @@
-"""The container runner, with real Podman. `.ci/prepare-machine` makes the image."""
+"""The container runner, with real Podman and Docker. `.ci/prepare-machine` makes the image."""
 
 import os
 import signal
 import socket
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,12 +14,14 @@ from support.commands import Notes, command_line, wait_until
 from support.http import serving
 from support.projects import copy_stack
 from support.scripted import scripted
+from support.servers import docker_daemon
 
 from cuwheels.catalog import load_stack
 from cuwheels.context import Context
 from cuwheels.logs.explain import first_error
 from cuwheels.platforms import DEFAULT_PLATFORM
 from cuwheels.resolve import Locker
+from cuwheels.runners import container
 from cuwheels.runners.choose import start_runner
 from cuwheels.runners.workspace import python_workspace
 
@@ -26,23 +29,48 @@ IMAGE = os.environ.get("CUWHEELS_TEST_IMAGE")
 pytestmark = pytest.mark.skipif(not IMAGE, reason="CUWHEELS_TEST_IMAGE names no base image")
 
 
+each_engine = pytest.mark.parametrize("engine", ["podman", "docker"], indirect=True)
+
+
+@pytest.fixture(scope="module")
+def daemon():
+    with docker_daemon(IMAGE) as env:
+        yield env
+
+
 @pytest.fixture(autouse=True)
-def podman(monkeypatch):
-    monkeypatch.setenv("CUWHEELS_ENGINE", "podman")
+def engine(request, monkeypatch):
+    name = getattr(request, "param", "podman")
+    if name == "docker":
+        for variable, value in request.getfixturevalue("daemon").items():
+            monkeypatch.setenv(variable, value)
+    monkeypatch.setenv("CUWHEELS_ENGINE", name)
     monkeypatch.setenv("CUWHEELS_BASE_IMAGE", IMAGE)
     monkeypatch.setenv("CUWHEELS_RUNNER", "auto")
 
 
 def containers():
-    return set(subprocess.check_output(["podman", "ps", "--all", "--quiet"], text=True).split())
+    command = [os.environ["CUWHEELS_ENGINE"], "ps", "--all", "--quiet"]
+    return set(subprocess.check_output(command, text=True).split())
 
 
+@pytest.mark.parametrize(
+    ("engine", "package"), [("podman", "tiny"), ("docker", "kernels")], indirect=True
+)
 def test_ctrl_c_leaves_no_container_and_the_resumed_wheel_is_the_sandboxs(
-    tiny, first_build, tmp_path
+    package, package_build, tmp_path
 ):
     cache, before = private_cache(tmp_path / "cache, with a comma"), containers()
     env = {"CUWHEELS_CACHE": str(cache.root)}
-    arguments = ["build", tiny.recipe, "--stack", tiny.stack, "--archs=8.0", "--out", tmp_path]
+    arguments = [
+        "build",
+        package.recipe,
+        "--stack",
+        package.stack,
+        "--archs=8.0",
+        "--out",
+        tmp_path,
+    ]
     with subprocess.Popen(command_line(*arguments), env=os.environ | env) as process:
         while len(list(cache.directory("steps").glob("*/*.zst"))) < 3:  # the probe has two
             assert process.poll() is None
@@ -52,13 +80,14 @@ def test_ctrl_c_leaves_no_container_and_the_resumed_wheel_is_the_sandboxs(
     assert process.returncode == 75
     assert containers() == before
 
-    built = tiny.build(tmp_path, "--memory=1G", env=env).build
+    built = package.build(tmp_path, "--memory=1G", env=env).build
     assert built["runner"] == "container"
-    assert built["sha256"] == first_build.build["sha256"]
+    assert built["sha256"] == package_build.build["sha256"]
     assert built["steps_cached"] > 0
     assert containers() == before
 
 
+@each_engine
 def test_kill_9_leaves_no_container(tiny, tmp_path):
     recipe, source = scripted(tmp_path, "echo waiting; sleep 600")
     logs, before = private_cache(tmp_path / "cache").directory("logs"), containers()
@@ -77,7 +106,31 @@ def error_of(workspace, code):
     return first_error(status.log, status.offset, status.code).text
 
 
-@pytest.mark.parametrize("name", ["container", "sandbox"])
+@each_engine
+def test_a_containers_cpu_time_is_counted(tiny, workspace, tmp_path):
+    runner = start_runner("container", tiny.plan().stack_file, tiny.locks().toolchain, tiny.ctx)
+    inside = python_workspace(runner, tmp_path, workspace.host_path("python"), tmp_path / "log")
+    inside.run("Spinning", inside.python, "-c", "import time\nwhile time.process_time() < 1: pass")
+    assert runner.cpu_seconds >= 0.9
+
+
+def test_an_engine_that_cannot_reach_the_socket_gives_way_to_the_sandbox(tiny, monkeypatch):
+    def as_with_a_private_tmp(mount, real=container._mount):
+        return real(replace(mount, host=Path("/usr")) if mount.inside.name == "socket" else mount)
+
+    monkeypatch.setattr(container, "_mount", as_with_a_private_tmp)
+    ctx = Context(tiny.cache, Notes())
+    assert (
+        start_runner("auto", tiny.plan().stack_file, tiny.locks().toolchain, ctx).name == "sandbox"
+    )
+    assert "TMPDIR" in ctx.events.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("engine", "name"),
+    [("podman", "container"), ("docker", "container"), ("podman", "sandbox")],
+    indirect=["engine"],
+)
 def test_a_job_has_no_network_and_none_of_the_users_files(tiny, workspace, tmp_path, name):
     runner = start_runner(name, tiny.plan().stack_file, tiny.locks().toolchain, tiny.ctx)
     inside = python_workspace(

@@ -18,7 +18,7 @@ def page(tmp_path):
     if not (program := shutil.which(named or "chromium")):
         assert not named, f"{named} is not installed"
         pytest.skip("needs chromium, or CUWHEELS_TEST_BROWSER")
-    write_files(tmp_path, {name: text.decode() for name, text in site_files(LISTING).items()})
+    write_files(tmp_path, {name: text.decode() for name, text in site_files(LISTING, {}).items()})
     with serving(tmp_path) as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
         page = browser.new_page(permissions=["clipboard-read", "clipboard-write"])
@@ -51,3 +51,17 @@ def test_picking_a_setup_gives_its_command(page):
     ]
     expect(page.locator("img")).to_have_count(0)
     expect(page.get_by_text("onerror=alert(1)")).to_have_count(3)
+
+
+def test_nothing_is_wider_than_a_phone_and_no_command_is_broken(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.select_option("#python", "3.12")
+    page.eval_on_selector("#index option", "option => option.text += '-sm80-sm90'.repeat(9)")
+    page.eval_on_selector("#index", "select => select.parentElement.hidden = false")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    lines = """pre => {
+        const range = document.createRange();
+        range.selectNodeContents(pre);
+        return new Set([...range.getClientRects()].map((box) => box.top)).size;
+    }"""
+    assert page.eval_on_selector("#command", lines) == 2

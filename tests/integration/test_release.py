@@ -1,20 +1,15 @@
 """Releases of a real wheel, and the workflows."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
 import sys
-import tempfile
-from fnmatch import fnmatch
 from pathlib import Path
 
-import yaml
-from support import mock_services
-from support.caches import private_cache
-from support.http import mock_service
-from support.projects import ROOT, copy_stack
+import uv
+from support.http import serving
+from support.projects import ROOT
 from support.servers import conda_program
 
 from cuwheels.wheel.archive import open_wheel
@@ -61,74 +56,25 @@ def test_a_release_builds_only_what_is_missing(kernels, kernels_build, tmp_path)
     assert not (tmp_path / "second").exists()
 
 
-class Actions:
-    """Runs a workflow's commands, and carries its artifacts. Each job gets an empty machine."""
-
-    def __init__(self, directory, values):
-        self.directory, self.values, self.artifacts = directory, values, {}
-        self.workflow = yaml.safe_load((ROOT / ".github/workflows/rebuild.yml").read_text())
-
-    def run(self, name, number=0, matrix=None):
-        machine = Path(tempfile.mkdtemp(dir=self.directory))
-        values = self.values | {f"matrix.{key}": value for key, value in (matrix or {}).items()}
-        values["strategy.job-index"] = str(number)
-
-        def filled(table):
-            expression = r"\$\{\{ ([\w.-]+).*?\}\}"
-            return {k: re.sub(expression, lambda m: values[m[1]], str(v)) for k, v in table.items()}
-
-        env = os.environ | filled(self.workflow["env"]) | {"GITHUB_OUTPUT": str(machine / "output")}
-        env["CUWHEELS_CACHE"] = str(private_cache(machine / "cache").root)
-        env["PATH"] = (
-            f"{Path(sys.executable).parent}:{conda_program('jq', 'jq').parent}:{env['PATH']}"
+def test_the_lock_file_of_a_release_installs_the_wheel_with_torch(kernels, kernels_wheel, tmp_path):
+    with serving(tmp_path / "site") as url:
+        places = kernels_wheel.parent, "--to", tmp_path / "site", "--url", url
+        assert (
+            kernels.run("publish", *places, "--recipe", kernels.recipe, "--allow-partial").code == 0
         )
-        for step in self.workflow["jobs"][name]["steps"]:
-            if "run" in step:
-                command = ["bash", "-eo", "pipefail", "-c", step["run"]]
-                subprocess.run(
-                    command, check=True, cwd=machine, env=env | filled(step.get("env", {}))
-                )
-            elif "upload-artifact" in step["uses"]:
-                given = filled(step["with"])
-                self.artifacts[given["name"]] = machine / given["path"]
-            elif "download-artifact" in step["uses"]:
-                given = filled(step["with"])
-                for artifact in (
-                    p for n, p in self.artifacts.items() if fnmatch(n, given["pattern"])
-                ):
-                    shutil.copytree(artifact, machine / given["path"], dirs_exist_ok=True)
-        return machine
-
-    def plan(self):
-        return json.loads((self.run("plan") / "output").read_text().removeprefix("jobs="))
-
-
-def test_the_scheduled_workflows_commands_publish_a_sharded_wheel_once(
-    kernels, tmp_path, monkeypatch
-):
-    own = tmp_path / "config/cuwheels"
-    (own / "recipes").mkdir(parents=True)
-    kernels.recipe_with(own / "recipes", cost={"kernel-files": 2, "cpu-minutes-per-target": 1e6})
-    stack = copy_stack(own / "stacks")
-    stack.write_text(re.sub("gpus = .*", 'gpus = "8.0"', stack.read_text()))
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(own.parent))
-    monkeypatch.delenv("GH_TOKEN", raising=False)
-    values = {
-        "vars.WHEELS_TARGET": "github://me/wheels",
-        "vars.WHEELS_PLAN": "tiny-ext",
-        "github.token": mock_services.TOKEN,
-        "secrets.HF_TOKEN": "",
-        "steps.pages.outputs.base_url": "https://example.invalid",
-    }
-    with mock_service(mock_services.GitHub()) as github:
-        monkeypatch.setenv("GITHUB_API_URL", github.url)
-        actions = Actions(tmp_path, values)
-        jobs = actions.plan()
-        assert [job["shard"] for job in jobs["shards"]] == ["1/2", "2/2"]
-        for number, job in enumerate(jobs["shards"]):
-            actions.run("shards", number, job)
-        (report,) = actions.run("wheels", 0, *jobs["wheels"]).glob("dist/*/*.json")
-        assert json.loads(report.read_text())["steps_run"] == 0
-        (page,) = actions.run("publish").glob("site/*/simple/tiny-ext/index.html")
-        assert f"{github.url}/me/wheels/releases/download/" in page.read_text()
-        assert actions.plan() == {"shards": [], "wheels": []}
+        line = re.search(
+            "(?m)^uv pip install --requirement .*", (tmp_path / "site/README.md").read_text()
+        )
+        options = [
+            "--dry-run",
+            "--python-version=3.12",
+            "--python",
+            sys.executable,
+            "--target",
+            tmp_path / "empty",
+        ]
+        command = [uv.find_uv_bin(), *line[0].split()[1:], *options]
+        planned = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    versions = dict(re.findall(r" \+ (\S+)==(\S+)", planned))
+    assert versions.pop("tiny-ext") == "1.0+torch2.12.0.cu133.sm80"
+    assert versions == kernels.locks().base.versions

@@ -60,6 +60,8 @@ class GitHub(Service):
         ("GET /repos/me/wheels/releases/tags/(.+)", "release"),
         ("POST /repos/me/wheels/releases", "edit"),
         ("PATCH /repos/me/wheels/releases/([^/]+)", "edit"),
+        ("DELETE /repos/me/wheels/releases/([^/]+)", "delete_release"),
+        ("DELETE /repos/me/wheels/git/refs/tags/(.+)", "delete_tag"),
         ("GET /repos/me/wheels/releases/([^/]+)/assets", "list_assets"),
         ("POST /uploads/([^/]+)", "upload"),
         (r"GET /repos/me/wheels/releases/assets/(\d+)", "download"),
@@ -71,10 +73,16 @@ class GitHub(Service):
     def __init__(self):
         super().__init__()
         self.notes, self.assets, self.numbers = {}, {}, itertools.count(1)
-        self.rename = lambda name: name
+        self.rename, self.tags, self.times_listed = lambda name: name, set(), 0
+        self.is_private = self.is_immutable = self.is_empty = self.is_read_only = False
+        self.retry_after = []
 
     def repository(self, request):
-        return 200, {"url": f"{self.url}/repos/me/wheels", "html_url": f"{self.url}/me/wheels"}
+        return 200, {
+            **{"url": f"{self.url}/repos/me/wheels", "html_url": f"{self.url}/me/wheels"},
+            **{"id": 1, "owner": {"login": "me"}, "default_branch": "main"},
+            "private": self.is_private,
+        }
 
     def release(self, request, tag):
         if tag not in self.notes:
@@ -84,12 +92,27 @@ class GitHub(Service):
             "upload_url": f"{self.url}/uploads/{tag}{{?name,label}}",
             "tag_name": tag,
             "body": self.notes[tag],
+            "immutable": self.is_immutable,
         }
 
     def edit(self, request, tag=None):
+        if self.is_read_only:
+            return 403, {"message": "Resource not accessible by integration"}
+        if self.is_empty:
+            errors = [{"resource": "Release", "code": "custom", "message": "Repository is empty."}]
+            return 422, {"message": "Validation Failed", "errors": errors}
         given = json.loads(request.body)
-        self.notes[given["tag_name"]] = given["body"]
+        self.notes[given["tag_name"]] = given.get("body", "")
+        self.tags.add(given["tag_name"])
         return self.release(request, given["tag_name"])
+
+    def delete_release(self, request, tag):
+        del self.notes[tag]
+        return 204, b""
+
+    def delete_tag(self, request, tag):
+        self.tags.remove(tag)
+        return 204, b""
 
     def described(self, number):
         _, name, content = self.assets[number]
@@ -104,6 +127,7 @@ class GitHub(Service):
     def list_assets(self, request, tag):
         numbers = [number for number, asset in self.assets.items() if asset[0] == tag]
         page = int(request.query.get("page", 1))
+        self.times_listed += page == 1
         following = f'<{self.url}{urlsplit(request.path).path}?page={page + 1}>; rel="next"'
         headers = {"Link": following} if len(numbers) > page * self.PAGE else {}
         return (
@@ -113,6 +137,8 @@ class GitHub(Service):
         )
 
     def upload(self, request, tag):
+        if self.retry_after:
+            return 403, {"message": "Secondary rate limit"}, {"Retry-After": self.retry_after.pop()}
         name, number = self.rename(request.query["name"]), next(self.numbers)
         if not request.body or any(asset[:2] == (tag, name) for asset in self.assets.values()):
             return 422, {"message": "Validation Failed", "errors": [{"code": "already_exists"}]}
@@ -134,10 +160,91 @@ class GitHub(Service):
         return (200, found[0]) if found else (404, b"")
 
 
+class GitHubWithActions(GitHub):
+    """Also what the workflows ask of their own repository. Artifacts are `RUN/NAME` directories."""
+
+    routes = (
+        *GitHub.routes,
+        ("GET /repos/me/wheels/pages", "show_pages"),
+        ("GET /repos/me/wheels/environments/github-pages", "environment"),
+        ("GET /repos/me/wheels/environments/github-pages/deployment-branch-policies", "policies"),
+        ("GET /repos/me/wheels/actions/artifacts", "list_artifacts"),
+        ("GET /repos/me/wheels/actions/workflows", "list_workflows"),
+        ("(?:PUT|POST) /repos/me/wheels/actions/workflows/(.+)", "act_on_workflow"),
+        ("GET /repos/me/wheels/pulls", "list_pulls"),
+        ("POST /repos/me/wheels/pulls", "open_pull"),
+        (r"GET /repos/me/wheels/pulls/(\d+)", "show_pull"),
+        (r"POST /repos/me/wheels/issues/(\d+)/comments", "comment"),
+    )
+
+    def __init__(self, artifacts, pages_url="https://me.example.invalid/wheels"):
+        super().__init__()
+        self.artifacts, self.runs = artifacts, {}
+        self.pages = {"build_type": "workflow", "html_url": f"{pages_url}/"}
+        self.deploying_branches, self.pulls, self.comments, self.workflow_calls = (
+            ["main"],
+            [],
+            [],
+            [],
+        )
+
+    def show_pages(self, request):
+        return (200, self.pages) if self.pages else (404, {"message": "Not Found"})
+
+    def environment(self, request):
+        policy = {"protected_branches": False, "custom_branch_policies": True}
+        return 200, {"deployment_branch_policy": policy}
+
+    def policies(self, request):
+        rules = [{"name": name, "type": "branch"} for name in self.deploying_branches]
+        return 200, {"branch_policies": rules}
+
+    def list_artifacts(self, request):
+        usual = {"head_repository_id": 1, "head_branch": "main"}
+        newest_first = sorted(self.artifacts.glob("*/*"), key=lambda path: -path.stat().st_mtime_ns)
+        listed = [
+            {"name": path.name, "expired": False}
+            | {"workflow_run": usual | self.runs.get(run, {}) | {"id": run}}
+            for path in newest_first
+            if (run := int(path.parent.name))
+        ]
+        return 200, {"artifacts": listed if request.query["page"] == "1" else []}
+
+    def list_workflows(self, request):
+        states = {"rebuild.yml": "active", "reproduce.yml": "disabled_manually"}
+        base = f"{self.url}/repos/me/wheels/actions/workflows"
+        listed = [
+            {"path": f".github/workflows/{name}", "state": state, "url": f"{base}/{name}"}
+            for name, state in states.items()
+        ]
+        return 200, {"workflows": listed}
+
+    def act_on_workflow(self, request, what):
+        self.workflow_calls.append((what, json.loads(request.body or "null")))
+        return 204, b""
+
+    def list_pulls(self, request):
+        return 200, [self.show_pull(request, n)[1] for n in range(1, len(self.pulls) + 1)]
+
+    def open_pull(self, request):
+        self.pulls.append(json.loads(request.body))
+        return self.show_pull(request, len(self.pulls))
+
+    def show_pull(self, request, number):
+        base = f"{self.url}/repos/me/wheels"
+        urls = {"url": f"{base}/pulls/{number}", "issue_url": f"{base}/issues/{number}"}
+        return 200, urls | {"number": int(number)}
+
+    def comment(self, request, number):
+        self.comments.append(json.loads(request.body)["body"])
+        return 201, {}
+
+
 class Hub(Service):
     routes = (
         ("POST /api/repos/create", "create"),
         ("GET /api/models/me/wheels(?:/revision/main)?", "info"),
+        ("GET /api/models/me/wheels/auth-check/write", "check_token"),
         ("POST /api/validate-yaml", "validate"),
         ("POST /api/models/me/wheels/preupload/main", "preupload"),
         ("POST /me/wheels.git/info/lfs/objects/batch", "batch"),
@@ -161,7 +268,10 @@ class Hub(Service):
         return status, {"url": f"{self.url}/me/wheels"}
 
     def info(self, request):
-        return 200, {"id": "me/wheels", "sha": self.head}
+        return 200, {"id": "me/wheels", "sha": self.head, "private": False}
+
+    def check_token(self, request):
+        return (200, {}) if request.headers["Authorization"].endswith(TOKEN) else (403, {})
 
     def validate(self, request):
         return 200 if json.loads(request.body)["content"].startswith("---\n") else 400, {}

@@ -1,8 +1,10 @@
-"""Real servers on loopback: MinIO, and a Dask scheduler with its workers."""
+"""Real servers on this machine: MinIO, a Docker daemon, and a Dask scheduler with its workers."""
 
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack, contextmanager
 
 import requests
@@ -55,6 +57,36 @@ def minio(directory):
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+
+
+@contextmanager
+def docker_daemon(base_image):
+    """Yield the environment in which `docker` has `base_image`. root gets a daemon of its own."""
+    if os.geteuid():
+        yield {}
+        return
+    unpacked = "/opt/cuwheels-test-docker/usr"  # by .ci/prepare-machine
+    env = {"PATH": f"{unpacked}/bin:{unpacked}/sbin:{os.environ['PATH']}:/usr/sbin"}
+    with tempfile.TemporaryDirectory(prefix="dockerd-", dir="/var/tmp") as own:
+        env["DOCKER_HOST"] = f"unix://{own}/socket"
+        options = [f"--data-root={own}/data", f"--exec-root={own}/run", f"--pidfile={own}/pid"]
+        options += [f"--host={env['DOCKER_HOST']}", "--log-level=fatal"]
+        # It leaves this machine's network as it is.
+        options += ["--bridge=none", "--iptables=false", "--ip6tables=false", "--ip-forward=false"]
+
+        def docker(*words, **more):
+            return subprocess.run(["docker", *words], env=os.environ | env, **more)
+
+        with running(shutil.which("dockerd", path=env["PATH"]), *options, env=env) as daemon:
+            try:
+                wait_until(lambda: docker("info", capture_output=True).returncode == 0)
+                if base_image.startswith("localhost/"):
+                    saved = subprocess.check_output(["podman", "save", "--quiet", base_image])
+                    docker("load", "--quiet", input=saved, check=True)
+                yield env
+            finally:
+                daemon.terminate()  # so that it ends its containerd, and unmounts
+                daemon.wait(120)
 
 
 @contextmanager

@@ -22,7 +22,7 @@ JOBS = {
     "Build wheels": ("building", ["build", "plan", "fetch", "env"]),
     "Check a wheel or an environment": ("checking", ["verify", "reproduce", "doctor", "install"]),
     "Look things up, on any system": ("reading", ["inspect", "explain", "matrix"]),
-    "Publish an index": ("publishing", ["index", "publish", "release"]),
+    "Publish an index": ("publishing", ["index", "publish", "release", "preflight", "pages"]),
     "Write recipes and stacks": ("authoring", ["new", "lock", "outdated"]),
     "Look after the cache": ("caching", ["cache"]),
 }
@@ -32,7 +32,7 @@ NEED_THE_TOOLCHAIN = (
     *("verify", "reproduce", "publish", "release"),
 )
 USE_THE_CACHE = (*NEED_THE_TOOLCHAIN, "outdated", "install")
-USE_THE_NETWORK = (*USE_THE_CACHE, "plan")
+USE_THE_NETWORK = (*USE_THE_CACHE, "plan", "preflight", "pages")
 NEED_LINUX = (*USE_THE_NETWORK, "cache", "doctor")
 
 

@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from cuwheels import machine
 from cuwheels.authoring.new import write_new_recipe
 from cuwheels.authoring.outdated import Update, find_updates
+from cuwheels.authoring.update import follow_upstream, move_pins
 from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
 from cuwheels.cli import options
 from cuwheels.cli.output import Display, show, show_json, show_table
@@ -95,26 +96,33 @@ def outdated(
     *recipes: options.RecipesArgument,
     stack: options.StackOption = DEFAULT_STACK,
     update: Annotated[
-        bool, Parameter(help="Move the named recipes' pins to their newest releases, and relock.")
+        bool,
+        Parameter(
+            help="Add a stack like --stack for a new torch, and pin new releases for the newest "
+            "stack. With recipes named, move the pins that --stack uses."
+        ),
     ] = False,
     json: options.JsonOption = False,
 ) -> None:
     """List newer releases of the recipes' packages, and of a stack's torch and CUDA.
 
-    Example: `cuwheels outdated causal-conv1d --update`
+    Example: `cuwheels outdated --update`
     """
-    if update and not recipes:
-        raise BadInput("--update moves pins.", "Name the recipes to move.")
+    stack_file, changes = load_stack(stack), []
     with Display() as display:
-        of_stack, updates = find_updates(
-            recipes, load_stack(stack), update, Context(events=display)
-        )
+        of_stack, updates = find_updates(recipes, stack_file, ctx := Context(events=display))
+        if update and recipes:
+            changes = move_pins(recipes, updates, stack_file, ctx)
+        elif update:
+            changes = follow_upstream(stack_file, [*of_stack, *updates], ctx)
     if json:
         rows = [asdict(each) | {"outdated": each.is_newer} for each in (*of_stack, *updates)]
-        show_json({"releases": rows})
+        show_json({"releases": rows, "changes": changes})
         return
     show_table([("", "pinned", "newest"), *map(_row, (*of_stack, *updates))], indent="")
-    if any(each.is_newer for each in of_stack):
+    for change in changes:
+        show(change)
+    if not update and any(each.is_newer for each in of_stack):
         torch, cuda = (each.newest if each.is_newer else each.current for each in of_stack)
         show(f"For a stack with those: cuwheels lock --torch {torch} --cuda {cuda}")
 

@@ -38,7 +38,10 @@ from cuwheels.userenv.environment import active_python, read_user_env
 class PlanFlags:
     stack: Annotated[
         tuple[str, ...],
-        Parameter(help=f"A stack's name or file; repeat for more. By default, {DEFAULT_STACK}."),
+        Parameter(
+            help=f"A stack's name or file, or newest; repeat for more. Default: {DEFAULT_STACK}.",
+            env_var="CUWHEELS_STACK",
+        ),
     ] = ()
     python: Annotated[
         tuple[str, ...],
@@ -200,14 +203,7 @@ def plan(
     unpublished: Annotated[
         str | None, Parameter(help="Leave out what this destination of `publish` already has.")
     ] = None,
-    shard_hours: Annotated[
-        float,
-        Parameter(
-            help="For the JSON's CI jobs: split a build that would take longer here.",
-            validator=validators.Number(gt=0),
-            show_default=True,
-        ),
-    ] = 3,
+    shard_hours: options.ShardHoursOption = 3,
     json: options.JsonOption = False,
 ) -> None:
     """Show what would be built, with time and memory estimates.
@@ -219,14 +215,18 @@ def plan(
     ctx, request = Context(), what.request(recipes)
     plans, skipped = plan_suitable(request, ctx) if every_recipe else (plan_named(request, ctx), [])
     if unpublished:
-        plans = jobs.unpublished(plans, read_published(open_backend(unpublished)))
+        listing = read_published(open_backend(unpublished))
+        plans = jobs.unpublished(plans, listing)
+        if not listing.wheels and unpublished.startswith("hf://"):
+            with Display() as display:
+                display.note(f"{unpublished} lists no wheel. If it is private, set HF_TOKEN.")
     if json:
         builds = [_describe_plan(each) | _estimates(each, ctx) for each in plans]
         skips = [
             {"recipe": s.recipe, "stack": s.stack, "python": s.python, "reason": s.error.message}
             for s in skipped
         ]
-        ci = jobs.ci_jobs(plans, ctx.limits, shard_hours)
+        ci = jobs.ci_jobs(plans, request, ctx.limits, shard_hours)
         show_json({"builds": builds, "jobs": ci, "skipped": skips})
         return
     for skip in skipped:

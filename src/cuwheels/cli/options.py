@@ -2,12 +2,15 @@
 
 from typing import Annotated
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from cuwheels.runners.runner import RunnerName
 
 StackOption = Annotated[
-    str, Parameter(help="A stack's name, or the path of its file.", show_default=True)
+    str,
+    Parameter(
+        help="A stack's name, or the path of its file.", env_var="CUWHEELS_STACK", show_default=True
+    ),
 ]
 OwnStackOption = Annotated[
     str | None, Parameter(help="A stack's name or file. By default, the wheel's own.")
@@ -51,6 +54,14 @@ EnvOption = Annotated[
 ]
 GpuOption = Annotated[str | None, Parameter(help="Another machine's GPUs, such as 12.0.")]
 DriverOption = Annotated[str | None, Parameter(help="Its driver, such as 580.95.05.")]
+ShardHoursOption = Annotated[
+    float,
+    Parameter(
+        help="For CI jobs: split a build that would take longer here.",
+        validator=validators.Number(gt=0),
+        show_default=True,
+    ),
+]
 JsonOption = Annotated[bool, Parameter(help="Print only JSON on standard output.")]
 
 

@@ -1,6 +1,6 @@
-"""The commands that publish: `index`, `publish` and `release`."""
+"""The commands that publish: `index`, `publish`, `release`, `preflight` and `pages`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -13,15 +13,19 @@ from cuwheels.cli.building import DEFAULT_BUILD_FLAGS, DEFAULT_PLAN_FLAGS, Build
 from cuwheels.cli.output import Display, show, show_json
 from cuwheels.context import Context
 from cuwheels.errors import BadInput
+from cuwheels.planner import Request
+from cuwheels.publish.backends import open_backend
 from cuwheels.publish.entries import GivenFiles
 from cuwheels.publish.listing import IndexEntry, Listing
 from cuwheels.publish.offers import wheel_link
+from cuwheels.publish.preflight import plan_release
 from cuwheels.publish.release import (
     Destination,
     PublishRules,
     open_destination,
     publish_wheels,
     release_wheels,
+    render_pages,
 )
 from cuwheels.wheel.dist import wheels_in
 
@@ -137,9 +141,7 @@ def release(
 
     Example: `cuwheels release xformers causal-conv1d --python 3.12,3.13 --to site`
     """
-    if what.env or what.source:
-        raise BadInput("A release is built from pins alone.", "Leave out --env and --source.")
-    request = what.request(recipes, reads_variable=False)
+    request = _release_request(what, recipes)
     rules = PublishRules(how.runner, allow_partial, allow_host, allow_untested)
     with stopping_within(how.time_limit), Display() as display:
         where = pages.destination(to, site, dry_run)
@@ -147,6 +149,54 @@ def release(
             request, how.build_options(request), where, rules, how.context(display)
         )
     _show_published(*result, where, json)
+
+
+def preflight(
+    *recipes: options.RecipesArgument,
+    to: ToOption,
+    what: PlanFlags = DEFAULT_PLAN_FLAGS,
+    every_recipe: options.AllOption = False,
+    shard_hours: options.ShardHoursOption = 3,
+    json: options.JsonOption = False,
+) -> None:
+    """Check that a release in CI can finish, and list the jobs that build what is missing.
+
+    In GitHub Actions it also checks the repository's settings.
+
+    Example: `cuwheels preflight xformers --python 3.12,3.13 --to github://me/wheels`
+    """
+    if bool(recipes) == every_recipe:
+        raise BadInput("What should be released?", "Either name recipes, or pass --all.")
+    request = _release_request(what, recipes)
+    with Display() as display:
+        run = plan_release(request, open_backend(to), shard_hours, Context(events=display))
+    if json:
+        show_json(asdict(run))
+        return
+    for job in (*run.torch["wheels"], *run.packages["wheels"]):
+        show(f"To build: {job['recipe']} on {job['stack']}, for Python {job['python']}")
+    show(f"The release to {to} can go ahead." if run.publish else "There is nothing to build.")
+
+
+def pages(
+    source: Annotated[str, Parameter(help="hf://OWNER/NAME or github://OWNER/NAME.")],
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="The site to write.")],
+    url: Annotated[str, Parameter(help="Where users reach the pages.")],
+) -> None:
+    """Write the pages again for what is published on Hugging Face or GitHub.
+
+    Example: `cuwheels pages github://me/wheels --out site --url https://me.github.io/wheels`
+    """
+    listing = render_pages(open_backend(source), open_destination(str(out.absolute()), None, url))
+    show(f"Wheels in the index: {len(listing.wheels)}.")
+
+
+def _release_request(what: PlanFlags, recipes: tuple[str, ...]) -> Request:
+    if what.env or what.source:
+        raise BadInput("A release is built from pins alone.", "Leave out --env and --source.")
+    return what.request(recipes, reads_variable=False)
 
 
 def _given_files(recipes: tuple[str, ...], stacks: tuple[str, ...]) -> GivenFiles:

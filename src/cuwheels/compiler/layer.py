@@ -142,10 +142,11 @@ def compile_layer(
 
 def _path_maps(workspace: Workspace) -> list[str]:
     """Keep the host runner's own paths out of `__FILE__`, and so out of the wheel."""
-    roles = () if workspace.runner.isolated else ("work", "python", "tools", "cuda", "prefix")
+    if workspace.runner.has_fixed_paths:
+        return []
     return [
         f"-ffile-prefix-map={workspace.container_path(role)}={FIXED_ROOT / role}"
-        for role in roles
+        for role in ("work", "python", "tools", "cuda", "prefix")
         if role in workspace.mounts
     ]
 

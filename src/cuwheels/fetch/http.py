@@ -66,9 +66,18 @@ def project_files(
 ) -> list[pypi_simple.DistributionPackage]:
     """The "sdist" or "wheel" files, or all, that an index lists; by default, the user's index."""
     url = index_url or package_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT
+
+    def attempt() -> list[pypi_simple.DistributionPackage]:
+        try:
+            return index.get_project_page(name, timeout=TIMEOUT).packages
+        except requests.HTTPError as error:
+            # An index in a bucket, as PyTorch's is, answers so for a project that it lacks.
+            if index_url and error.response.status_code == requests.codes.forbidden:
+                return []
+            raise
+
     with pypi_simple.PyPISimple(url) as index, suppress(pypi_simple.NoSuchProjectError):
-        page = _requested(name, lambda: index.get_project_page(name, timeout=TIMEOUT))
-        return [file for file in page.packages if kind in (None, file.package_type)]
+        return [file for file in _requested(name, attempt) if kind in (None, file.package_type)]
     return []
 
 

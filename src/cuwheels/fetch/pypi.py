@@ -55,11 +55,32 @@ def resolve(
     glibc: str = OLDEST_GLIBC,
 ) -> tuple[PypiPackage, ...]:
     """Resolve `requirements`, holding the packages in `keep` at their versions."""
+    return tuple(
+        PypiPackage(
+            name=package["name"],
+            version=package["version"],
+            sha256=tuple(sorted({file["hashes"]["sha256"] for file in _files(package)})),
+        )
+        for package in pylock_packages(requirements, python, platform, ctx, keep, torch, glibc)
+    )
+
+
+def pylock_packages(
+    requirements: Iterable[str],
+    python: str,
+    platform: Platform,
+    ctx: Context,
+    keep: Iterable[PypiPackage] = (),
+    torch: TorchSource = FROM_PYPI,
+    glibc: str = OLDEST_GLIBC,
+    without: Iterable[str] = (),
+) -> list[dict[str, Any]]:
+    """Like `resolve`, but as the tables of a pylock.toml, and with no package of `without`."""
     pins = [f"{package.name}=={package.version}\n" for package in keep]
     lines = [_located(text, Requirement(text).name, torch) for text in requirements]
     with tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as scratch:
         command = ["compile", "-", "--format", "pylock.toml"]
-        excluded = ["torch"] if torch.is_built else []
+        excluded = [f"{name}\n" for name in (*without, *(["torch"] if torch.is_built else []))]
         for option, entries in {"constraint": pins, "excludes": excluded}.items():
             Path(scratch, f"{option}.txt").write_text("".join(entries))
             command += [f"--{option}", f"{scratch}/{option}.txt"] if entries else []
@@ -72,8 +93,10 @@ def resolve(
         ]
         pylock = run_uv([*command, *_indexes(torch, pinned=bool(pins))], ctx, "\n".join(lines))
         # Read as plain TOML, since packaging.pylock refuses the files of an index with no hashes.
-        packages = tomllib.loads(pylock).get("packages", [])
-        return tuple(_with_hashes(package, Path(scratch)) for package in packages)
+        packages: list[dict[str, Any]] = tomllib.loads(pylock).get("packages", [])
+        for package in packages:
+            _add_hashes(package, Path(scratch))
+        return packages
 
 
 def install(
@@ -167,15 +190,15 @@ def _indexes(torch: TorchSource, pinned: bool) -> list[str]:
     return ["--index", torch.index, "--index-strategy", strategy] if torch.index else []
 
 
-def _with_hashes(package: dict[str, Any], scratch: Path) -> PypiPackage:
-    hashes = set()
-    for file in package.get("wheels") or [package["archive"]]:
-        url = file.get("url") or Path(file["path"]).absolute().as_uri()
-        listed = file.get("hashes", {}).get("sha256")
-        hashes.add(listed or download(url, scratch / "wheel", package["name"]))
-    return PypiPackage(
-        name=package["name"], version=package["version"], sha256=tuple(sorted(hashes))
-    )
+def _files(package: dict[str, Any]) -> list[dict[str, Any]]:
+    return package.get("wheels") or [package["archive"]]
+
+
+def _add_hashes(package: dict[str, Any], scratch: Path) -> None:
+    for file in _files(package):
+        if "sha256" not in file.setdefault("hashes", {}):
+            url = file.get("url") or Path(file["path"]).absolute().as_uri()
+            file["hashes"]["sha256"] = download(url, scratch / "wheel", package["name"])
 
 
 def run_uv(

@@ -39,4 +39,6 @@ class BuildReport:
     checks: list[CheckResult] = field(default_factory=list)
     beside: dict[str, str] = field(default_factory=dict)
     """The sha256 of each pure Python wheel that came with it, by file name."""
+    had_network: bool | None = None
+    """Whether the build could have used a network. Older reports do not say."""
     format: int = 1

@@ -26,6 +26,8 @@ class Pin(Model):
     """The full commit, 40 hex digits. If only a tag is known, `cuwheels lock` finds it."""
     unreleased: bool = False
     """The commit is no release, so it joins the wheel's version."""
+    unproven: bool = False
+    """This version has never been built, whatever `proof` says. `outdated --update` sets it."""
     torch: SpecifierText = ""
     """The torch versions that this pin is for, such as ">=2.10"."""
     cuda: SpecifierText = ""

@@ -59,6 +59,11 @@ class Stack(Model):
         return self
 
     @property
+    def takes_pypi_release(self) -> bool:
+        elsewhere = self.torch_index or self.torch_wheels or self.torch_recipe
+        return not (elsewhere or Version(self.torch).is_prerelease)
+
+    @property
     def cuda_release(self) -> tuple[int, int]:
         version = Version(self.cuda)
         return version.major, version.minor

@@ -165,7 +165,10 @@ def _from_record(record: Record, plan: Plan | None) -> dict[str, object]:
     if not plan and (cuda := cuda_in_name(torch)) and (version := as_version(torch)):
         index = torch_index(cuda, version.is_devrelease)
     source = record.source
-    origin = f"commit {source.commit}" if source.commit else f"sdist sha256 {source.sdist_sha256}"
+    archive = "working tree" if source.label.startswith("src") else "sdist"
+    origin = (
+        f"commit {source.commit}" if source.commit else f"{archive} sha256 {source.sdist_sha256}"
+    )
     subdir = platform_named(record.platform).conda_subdir
     tools = {name.format(subdir=subdir): label for name, label in TOOLS.items()}
     return {

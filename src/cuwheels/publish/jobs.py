@@ -5,13 +5,17 @@ from collections.abc import Iterable
 
 from packaging.version import Version
 
+from cuwheels.catalog import argument_for
 from cuwheels.machine import ResourceLimits
 from cuwheels.plan import Plan
+from cuwheels.planner import Request
 from cuwheels.publish.listing import Listing
 
 # For a recipe that has never been timed.
 MINUTES_PER_FILE, FILES = 3, 150
 MOST_SHARDS = 20
+MOST_JOBS = 256  # in a matrix of GitHub Actions
+Job = dict[str, object]
 
 
 def unpublished(plans: Iterable[Plan], listing: Listing) -> list[Plan]:
@@ -29,22 +33,55 @@ def unpublished(plans: Iterable[Plan], listing: Listing) -> list[Plan]:
     return [plan for plan in plans if not is_published(plan)]
 
 
-def ci_jobs(plans: list[Plan], limits: ResourceLimits, hours: float) -> dict[str, object]:
+def ci_jobs(
+    plans: list[Plan], request: Request, limits: ResourceLimits, hours: float
+) -> dict[str, list[Job]]:
     """Divide plans into CI jobs: one builds a recipe for all Pythons, after any shards."""
     groups: dict[tuple[str, str], list[Plan]] = {}
     for plan in plans:
         groups.setdefault((plan.name, plan.stack_file.name), []).append(plan)
+    wanted = [_shards_for(group[0], limits, hours) for group in groups.values()]
+    share = min(1, MOST_JOBS / max(1, sum(wanted)))
     shards, wheels = [], []
-    for (recipe, stack), group in groups.items():
-        first, job = group[0], {"recipe": recipe, "stack": stack}
-        files = first.recipe.cost.kernel_files or FILES
-        minutes = first.cpu_minutes or files * MINUTES_PER_FILE * len(first.targets)
-        count = math.ceil(minutes / first.steps_at_once(limits) / (hours * 60))
-        count = min(count, files, MOST_SHARDS) if first.targets else 0
-        shards += [
-            job | {"python": first.python, "shard": f"{number}/{count}"}
-            for number in range(1, count + 1)
-            if count > 1
-        ]
-        wheels.append(job | {"python": ",".join(plan.python for plan in group)})
+    for group, count in zip(groups.values(), (int(n * share) for n in wanted), strict=True):
+        if count > 1:
+            job = _job(group[:1], request)
+            shards += [job | {"shard": f"{number}/{count}"} for number in range(1, count + 1)]
+        wheels.append(_job(group, request))
     return {"shards": shards, "wheels": wheels}
+
+
+def publish_arguments(plans: list[Plan]) -> list[str]:
+    """What `publish` has to be told about the wheels of these plans."""
+    words = {f"--recipe={argument_for('recipe', plan.recipe_file.path)}" for plan in plans}
+    words |= {f"--stack={argument_for('stack', plan.stack_file.path)}" for plan in plans}
+    is_partial = any(plan.gpu_origin != "stack" for plan in plans)
+    return [*sorted(words), *(["--allow-partial"] if is_partial else [])]
+
+
+def _shards_for(plan: Plan, limits: ResourceLimits, hours: float) -> int:
+    files = plan.recipe.cost.kernel_files or FILES
+    minutes = plan.cpu_minutes or files * MINUTES_PER_FILE * len(plan.targets)
+    count = math.ceil(minutes / plan.steps_at_once(limits) / (hours * 60))
+    return min(count, files, MOST_SHARDS) if plan.targets and count > 1 else 0
+
+
+def _job(plans: list[Plan], request: Request) -> Job:
+    """A job, whose `arguments` make `cuwheels build` plan just these again."""
+    plan, pythons = plans[0], ",".join(each.python for each in plans)
+    options: dict[str, object] = {
+        "stack": argument_for("stack", plan.stack_file.path),
+        "python": pythons,
+        "archs": " ".join(map(str, plan.served_by)) if plan.gpu_origin != "stack" else None,
+        "variant": plan.variant,
+        "build-number": plan.build_number,
+    }
+    if plan.pin not in plan.recipe.pin:
+        options |= {"ref": request.ref, "source": request.source}
+    arguments = [f"--{name}={value}" for name, value in options.items() if value]
+    return {
+        "recipe": plan.name,
+        "stack": plan.stack_file.name,
+        "python": pythons,
+        "arguments": [argument_for("recipe", plan.recipe_file.path), *arguments],
+    }

@@ -3,7 +3,7 @@
 import shlex
 from collections import defaultdict
 from dataclasses import dataclass
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import tomli_w
 from packaging.version import Version
@@ -34,6 +34,18 @@ class Offer:
         """A wheel whose record says which torch and CUDA this is."""
         return next((entry for entry in self.wheels.values() if entry.torch), None)
 
+    @property
+    def pylock_path(self) -> str:
+        return f"{self.index}/pylock.py{self.python.replace('.', '')}.toml"
+
+    @property
+    def with_torch(self) -> dict[str, IndexEntry]:
+        return self.wheels | ({"torch": own} if self.wheels and (own := self.torch_wheel) else {})
+
+    def pylock_command(self, installer: str) -> str:
+        url = f"{self.listing.url}/{quote(self.pylock_path)}"
+        return f"{installer} {shlex.join(['--requirement', url, *self._trust()])}"
+
     def first_command(self, installer: str) -> str | None:
         if own := self.torch_wheel:
             # The rest of the index goes with it: torch needs its triton.
@@ -51,7 +63,11 @@ class Offer:
             return ""
         base = f"{self.listing.url}/{quote(index)}"
         words = ["--extra-index-url", f"{base}/simple/", "--constraint", f"{base}/constraints.txt"]
-        return shlex.join(words)
+        return shlex.join([*words, *self._trust()])
+
+    def _trust(self) -> list[str]:
+        host = insecure_host(self.listing.url)
+        return ["--trusted-host", host] if host else []
 
     def commands(self, installer: str) -> str:
         wheels = [self.argument(e) for e in self.wheels.values() if e.project != "torch"]
@@ -59,7 +75,7 @@ class Offer:
         return "\n".join(filter(None, [self.first_command(installer), second]))
 
     def uv_project(self) -> str:
-        wheels = self.wheels | ({"torch": own} if (own := self.torch_wheel) else {})
+        wheels = self.with_torch
         pins = {project: str(entry.version) for project, entry in wheels.items()}
         sources: dict[str, dict[str, str]] = {}
         indexes = {}
@@ -87,16 +103,26 @@ class Offer:
         return tomli_w.dumps({"project": project_table, "tool": {"uv": uv}}).strip()
 
 
+def insecure_host(url: str | None) -> str | None:
+    """The host of an index that pip ignores unless told to trust it, as an S3 website's."""
+    parts = urlsplit(url or "")
+    is_local = parts.hostname in ("localhost", "::1") or str(parts.hostname).startswith("127.")
+    return parts.netloc if parts.scheme == "http" and not is_local else None
+
+
 def offers_of(listing: Listing, index: str, entries: list[IndexEntry]) -> list[Offer]:
+    return [offer for offer in possible_offers(listing, index, entries) if offer.wheels]
+
+
+def possible_offers(listing: Listing, index: str, entries: list[IndexEntry]) -> list[Offer]:
     """An offer for each platform, and each Python that a wheel of the stack was built with."""
     stack = entries[0].stack
     pythons = {entry.python for entry in listing.wheels if entry.python and entry.stack == stack}
-    found = [
+    return [
         Offer(listing, index, on, python, newest(e for e in entries if e.installs_on(on, python)))
         for on in PLATFORMS.values()
         for python in sorted(pythons, key=Version)
     ]
-    return [offer for offer in found if offer.wheels]
 
 
 def wheel_link(entry: IndexEntry, listing: Listing) -> str:

@@ -1,4 +1,4 @@
-"""Every file of a site, from its listing alone."""
+"""Every file of a site, from its listing and its lock files alone."""
 
 import json
 import re
@@ -15,6 +15,7 @@ from cuwheels.model.facts import gpu_examples, minimum_driver, release_of
 from cuwheels.platforms import PLATFORMS
 from cuwheels.publish.listing import IndexEntry, Listing, Served
 from cuwheels.publish.offers import Offer, constraints, offers_of, wheel_link
+from cuwheels.publish.pylock import Pylocks
 
 INSTALLERS = {"pip": "pip install", "uv": "uv pip install"}
 API_VERSION = "1.1"
@@ -50,27 +51,29 @@ class Section:
         return ", ".join(o.python for o in self.offers if o.wheels.get(entry.project) == entry)
 
 
-def site_files(listing: Listing) -> dict[str, bytes]:
-    files = plain_files(listing)
+def site_files(listing: Listing, pylocks: Pylocks) -> dict[str, bytes]:
+    files = plain_files(listing, pylocks)
     for index, entries in listing.indexes().items():
         files |= {f"{index}/{n}": text.encode() for n, text in simple_pages(entries).items()}
     sections = _sections(listing)
-    page = _render("page.html", listing=listing, sections=sections, choices=_choices(sections))
-    return files | {"README.md": markdown(listing).encode(), "index.html": page.encode()}
+    page = _render("page.html", listing, pylocks, sections=sections, choices=_choices(sections))
+    return files | {"README.md": markdown(listing, pylocks).encode(), "index.html": page.encode()}
 
 
-def plain_files(listing: Listing) -> dict[str, bytes]:
+def plain_files(listing: Listing, pylocks: Pylocks) -> dict[str, bytes]:
     """The files that are of use even where no index can be served."""
-    files = {}
+    files = {path: pylock.text for path, pylock in pylocks.items()}
     for index, entries in listing.indexes().items():
         files[f"{index}/constraints.txt"] = constraints(offers_of(listing, index, entries))
         files[f"{index}/wheels/SHA256SUMS"] = "".join(f"{e.sha256}  {e.file}\n" for e in entries)
     return {name: text.encode() for name, text in files.items()}
 
 
-def markdown(listing: Listing, only: str | None = None, hf_repository: str | None = None) -> str:
+def markdown(
+    listing: Listing, pylocks: Pylocks, only: str | None = None, hf_repository: str | None = None
+) -> str:
     sections = [section for section in _sections(listing) if only in (None, section.name)]
-    return _render("page.md", listing=listing, sections=sections, hf_repository=hf_repository)
+    return _render("page.md", listing, pylocks, sections=sections, hf_repository=hf_repository)
 
 
 def _sections(listing: Listing) -> list[Section]:
@@ -120,7 +123,7 @@ def _as_markdown_text(text: object) -> str:
     return re.sub(r"[\\`*_{}\[\]<>()#|!&~$:@]", r"\\\g<0>", " ".join(str(text).split()))
 
 
-def _render(template: str, **values: object) -> str:
+def _render(template: str, listing: Listing, pylocks: Pylocks, **values: object) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("cuwheels.publish"),
         autoescape=template.endswith(".html"),
@@ -133,7 +136,8 @@ def _render(template: str, **values: object) -> str:
     examples = {str(gpu): names for gpu, names in gpu_examples().items()}
     platforms = ", ".join(platform.label for platform in PLATFORMS.values())
     shared = {"installers": INSTALLERS, "examples": examples, "platforms": platforms}
-    return templates.get_template(template).render(values | shared)
+    whole = [path for path, pylock in pylocks.items() if pylock.is_whole and listing.url]
+    return templates.get_template(template).render(values | shared, listing=listing, whole=whole)
 
 
 def simple_pages(entries: list[IndexEntry]) -> dict[str, str]:
@@ -163,6 +167,7 @@ def _anchor(entry: IndexEntry) -> str:
         "data-requires-python": entry.requires_python,
         "data-core-metadata": f"sha256={entry.metadata_sha256}",
         "data-dist-info-metadata": f"sha256={entry.metadata_sha256}",
+        "data-upload-time": entry.uploaded or None,  # uv reads it, for --exclude-newer
         "data-yanked": entry.yanked,
     }
     given = " ".join(f'{k}="{escape(v)}"' for k, v in attributes.items() if v is not None)

@@ -15,11 +15,15 @@ from cuwheels.plan import make_plan
 from cuwheels.planner import Request, plan_named, plan_suitable
 from cuwheels.platforms import PLATFORMS
 from cuwheels.publish.backends import Backend, SiteBackend, open_backend
+from cuwheels.publish.dependencies import DependencyResolver
 from cuwheels.publish.entries import Candidate, GivenFiles, find_candidates
 from cuwheels.publish.jobs import unpublished
 from cuwheels.publish.listing import IndexEntry, Listing
+from cuwheels.publish.offers import insecure_host
+from cuwheels.publish.pylock import make_pylocks
 from cuwheels.publish.upload import (
     check_capacity,
+    check_writable,
     missing_files,
     reaching,
     read_published,
@@ -81,7 +85,10 @@ def release_wheels(
     missing = unpublished(plans, read_published(to.backend))
     for plan in missing:
         refuse_unpinned(plan, ctx)
-    builder = Builder(replace(options, isolated_only=not rules.allow_host), ctx)
+    if missing and not to.dry_run:
+        for place in filter(None, [to.backend, to.site]):
+            check_writable(place, ctx.events)
+    builder = Builder(replace(options, reproducible_only=not rules.allow_host), ctx)
     built = {wheel.absolute() for plan in missing for wheel in builder.build(plan).wheels}
     # Whatever else lies beside them is no part of this release, but for its stack's torch.
     beside = {wheel for place in {wheel.parent for wheel in built} for wheel in wheels_in(place)}
@@ -107,27 +114,52 @@ def publish_wheels(
         new = [(_located(c.entry, backend), c.path) for c in found if c.is_new]
     entries = [entry for entry, _ in new]
     check_capacity(backend, listing, entries)
-    fields = {"url": (to.url or listing.url or "").rstrip("/") or None}
-    listing = validate("--url", fields | {"wheels": (*listing.wheels, *entries)}, Listing)
-    listing = with_yanks(listing, to.yanks)
+    listing = _with_changes(listing, entries, to)
     if not listing.wheels:
         raise BadInput(
             f"{directory} holds no wheel.", "Build some first, or give another directory."
         )
-    missing = missing_files(backend, entries)
+    missing_files(backend, entries)  # other bytes are refused before minutes of verifying
     if rules:
         findings = [
             f for candidate in found if candidate.is_new for f in _refusals(candidate, rules)
         ]
         fail_on_errors(findings, "Nothing was published.")
         _verify(found, given, rules, ctx)
-    if not to.dry_run:
-        upload_wheels(backend, new, missing, ctx.events)
+    if to.dry_run:
+        return listing, entries
+    with reaching(backend), backend.writing():
+        upload_wheels(backend, new, missing_files(backend, entries), ctx.events)
+        # Another run may have published since the listing was read.
+        listing = _with_changes(read_published(backend), entries, to)
         ctx.events.stage("write the index")
+        resolve = DependencyResolver(backend, given, ctx) if rules else None
+        pylocks = make_pylocks(listing, backend.read, resolve)
         for place in filter(None, [backend, to.site]):
             with reaching(place):
-                place.write_index(listing)
+                place.write_index(listing, pylocks)
+    if host := insecure_host(listing.url):
+        ctx.events.note(f"warning: {host} has no HTTPS, so the page's commands have to trust it.")
     return listing, entries
+
+
+def render_pages(source: Backend, to: Destination) -> Listing:
+    """Write the pages for what `source` holds, and change nothing there."""
+    if isinstance(source, SiteBackend):
+        raise BadInput(f"{source.name} holds its own pages.", "Serve it, or copy it whole.")
+    listing = _with_changes(read_published(source), [], to)
+    with reaching(source):
+        pylocks = make_pylocks(listing, source.read)
+    with reaching(to.backend), to.backend.writing():
+        to.backend.write_index(listing, pylocks)
+    return listing
+
+
+def _with_changes(listing: Listing, new: list[IndexEntry], to: Destination) -> Listing:
+    listed = {entry.path for entry in listing.wheels}
+    wheels = (*listing.wheels, *(entry for entry in new if entry.path not in listed))
+    url = (to.url or listing.url or "").rstrip("/") or None
+    return with_yanks(validate("--url", {"url": url, "wheels": wheels}, Listing), to.yanks)
 
 
 def _located(entry: IndexEntry, backend: Backend) -> IndexEntry:

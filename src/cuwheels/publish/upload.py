@@ -30,6 +30,13 @@ def read_published(backend: Backend) -> Listing:
         return read_listing(backend.read_listing(), backend.name)
 
 
+def check_writable(backend: Backend, events: Events) -> None:
+    with reaching(backend):
+        backend.check_writable()
+        if backend.is_private():
+            events.note(f"warning: {backend.name} is private, so installers need a login for it.")
+
+
 def check_capacity(backend: Backend, listing: Listing, new: list[IndexEntry]) -> None:
     if large := [entry.file for entry in new if entry.size > backend.largest_file]:
         raise CheckFailed(

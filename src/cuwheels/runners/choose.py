@@ -19,6 +19,7 @@ from cuwheels.runners.container import (
     engine_programs,
     flag_choices,
 )
+from cuwheels.runners.image import ImageRunner, is_in_image
 from cuwheels.runners.runner import HostRunner, Runner, RunnerName, RunnerUnavailable
 from cuwheels.runners.sandbox import SandboxRunner
 from cuwheels.toolchain import install_bubblewrap
@@ -27,6 +28,7 @@ SECONDS_BETWEEN_PULLS = 24 * 3600
 _FIXES = {
     "container": "Start Docker or Podman, set CUWHEELS_BASE_IMAGE, or use --runner sandbox.",
     "sandbox": "Allow unprivileged user namespaces, or use another --runner.",
+    "image": "Build the image with `nox -s image` and run cuwheels in it, or use another --runner.",
 }
 
 
@@ -47,6 +49,8 @@ class _Candidates:
         if name == "auto" and self._pull_failed_lately():
             starts = dict(reversed(starts.items()))
             reasons.append(" The container comes second, since its image lately failed to arrive.")
+        if name == "image" or is_in_image():
+            starts["image"] = self._image
         for candidate, start in starts.items():
             if name not in ("auto", candidate):
                 continue
@@ -57,6 +61,10 @@ class _Candidates:
                     raise BuildFailed(f"No {name} starts here: {problem}", _FIXES[name]) from None
                 reasons.append(f" No {candidate}: {str(problem).rstrip('.')}.")
             else:
+                if candidate == "image":  # the others are not expected to start in a container
+                    reasons = []
+                if not runner.hides_network():
+                    reasons.append(" The build can use this container's network.")
                 self.ctx.events.note(f"Runner: {candidate}.{''.join(reasons)}")
                 return runner
         if not re.fullmatch(r"[\w/.+@-]+", str(self.ctx.cache.root)):
@@ -86,7 +94,7 @@ class _Candidates:
         for program in engine_programs():
             try:
                 engine = connect_engine(program)
-                image = engine.image_from(self.base_image, self.ctx.offline)
+                engine.require_image(self.base_image, self.ctx.offline)
             except RunnerUnavailable as refusal:
                 problems[program] = str(refusal)
                 if isinstance(refusal, NoImage):
@@ -94,12 +102,20 @@ class _Candidates:
                 continue
             self._failed_pull.unlink(missing_ok=True)
             for flags in flag_choices(engine):
-                runner = ContainerRunner(engine, image, flags)
-                if not (problem := runner.why_unusable(self.ctx.cache.directory("tmp"))):
+                runner = ContainerRunner(
+                    engine, self.base_image, self.ctx.cache.directory("tmp"), flags
+                )
+                if not (problem := runner.why_unusable()):
                     return runner
                 problems[program] = problem
         reasons = "; ".join(f"{Path(program).name}: {why}" for program, why in problems.items())
         raise RunnerUnavailable(reasons or "neither Docker nor Podman was found")
+
+    def _image(self) -> Runner:
+        runner = ImageRunner(self.ctx.events)
+        if problem := runner.why_unusable():
+            raise RunnerUnavailable(problem)
+        return runner
 
     def _sandbox(self) -> Runner:
         problem = None

@@ -3,8 +3,10 @@
 import csv
 import io
 import os
+import re
 import secrets
 import shutil
+import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -12,17 +14,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cuwheels.catalog import DATA
-from cuwheels.files import file_digest, json_digest
 from cuwheels.runners.guard import if_killed
 from cuwheels.runners.runner import FIXED_ROOT, Job, Mount, RunnerUnavailable
 
-DOCKERFILE = DATA / "docker/Dockerfile"
 QUICK, SLOW = 30, 600
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+TRIAL = f'read -r id <{BOOT_ID}; echo "$id" >kernel; [ -S ../socket/steps ] && : >socket'
+# A container's processes are the engine's children, so only a shell inside knows their CPU time.
+TIMES_DIR = Path("/run/cuwheels")
+TIMED = f'env -i "$@"; code=$?; times >{TIMES_DIR}/times; exit $code'
 
 
 class NoImage(RunnerUnavailable):
-    """The engine tried to fetch or build the image, and failed."""
+    """The engine tried to pull the image, and failed."""
 
 
 @dataclass(frozen=True)
@@ -47,18 +51,14 @@ class Engine:
             return False, result.stderr.strip().rpartition("\n")[2]
         return True, result.stdout.strip()
 
-    def image_from(self, base: str, offline: bool) -> str:
-        """Return the name of the build image on top of `base`, building it if need be."""
-        name = f"localhost/cuwheels:{json_digest([base, file_digest(DOCKERFILE)])[:16]}"
-        if self._has(name):
-            return name
-        if (offline or _is_local(base)) and not self._has(base):
-            raise RunnerUnavailable(f"the image {base} is not on this machine")
-        build = ["build", f"--build-arg=BASE={base}", f"--tag={name}", str(DOCKERFILE.parent)]
-        built, complaint = self.ask(*build, timeout=SLOW)
-        if not built:
+    def require_image(self, image: str, offline: bool) -> None:
+        if self.ask("image", "inspect", image)[0]:
+            return
+        if offline or _is_local(image):
+            raise RunnerUnavailable(f"the image {image} is not on this machine")
+        pulled, complaint = self.ask("pull", image, timeout=SLOW)
+        if not pulled:
             raise NoImage(complaint)
-        return name
 
     def registry_digest(self, image: str) -> str | None:
         """The digest that the image's registry gives now, if it answers."""
@@ -67,9 +67,6 @@ class Engine:
         template = "{{.Digest}}" if self.is_podman else "{{index .RepoDigests 0}}"
         found, text = self.ask("image", "inspect", f"--format={template}", image)
         return text.rpartition("@")[2] if found else None
-
-    def _has(self, image: str) -> bool:
-        return self.ask("image", "inspect", image)[0]
 
 
 def engine_programs() -> Iterator[str]:
@@ -96,9 +93,14 @@ def _is_local(image: str) -> bool:
 class ContainerRunner:
     engine: Engine
     image: str
+    scratch: Path
     flags: tuple[str, ...] = ()
     name: str = "container"
-    isolated: bool = True
+    has_fixed_paths: bool = True
+    cpu_seconds: float = 0
+
+    def hides_network(self) -> bool:
+        return True
 
     def container_path(self, role: str, host: Path) -> Path:
         return FIXED_ROOT / role
@@ -115,27 +117,44 @@ class ContainerRunner:
         if job.gpu:
             words += self._gpu_flags()
         variables = [f"{variable}={value}" for variable, value in job.env.items()]
-        words += ["--entrypoint=env", self.image, "-i", *variables, *map(str, job.argv)]
+        timed = ["--entrypoint=/bin/sh", self.image, "-c", TIMED, "-"]
         # Killing the client, or cuwheels, leaves the container running.
         try:
-            with if_killed(self.engine.program, "kill", name):
-                yield words
+            with self._counting_cpu() as times, if_killed(self.engine.program, "kill", name):
+                yield [*words, _mount(times), *timed, *variables, *map(str, job.argv)]
         except BaseException:
             self.engine.ask("kill", name)
             self.engine.ask("rm", "--force", name)
             raise
 
-    def why_unusable(self, scratch: Path) -> str | None:
-        """Try to write through a mount, which an engine on another machine cannot do."""
-        with tempfile.TemporaryDirectory(dir=scratch) as directory:
-            mount = Mount(Path(directory), FIXED_ROOT / "work", writable=True)
-            with self.command(
-                Job(["/bin/sh", "-c", ": >seen"], mount.inside, {}, [mount])
-            ) as trial:
-                result = subprocess.run(trial, capture_output=True, text=True)
-            if Path(directory, "seen").exists():
-                return None
-        return result.stderr.strip() or "the container cannot write to this machine's directories"
+    @contextmanager
+    def _counting_cpu(self) -> Iterator[Mount]:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as directory:
+            (times := Path(directory, "times")).touch()
+            with times.open() as file:  # opened first, since the job could leave a link there
+                yield Mount(Path(directory), TIMES_DIR, writable=True)
+                used = re.findall(r"(\d+)m(\d+\.\d+)s", file.read(1000))
+        self.cpu_seconds += sum(60 * int(minutes) + float(seconds) for minutes, seconds in used)
+
+    def why_unusable(self) -> str | None:
+        """Try what a build needs, and an engine in a virtual machine or elsewhere cannot give."""
+        with (
+            tempfile.TemporaryDirectory(dir=self.scratch) as work,
+            tempfile.TemporaryDirectory(prefix="cuwheels-") as sockets,
+            socket.socket(socket.AF_UNIX) as server,
+        ):
+            server.bind(f"{sockets}/steps")
+            mounts = [Mount(Path(work), FIXED_ROOT / "work", writable=True)]
+            mounts.append(Mount(Path(sockets), FIXED_ROOT / "socket"))
+            with self.command(Job(["/bin/sh", "-c", TRIAL], mounts[0].inside, {}, mounts)) as trial:
+                complaint = subprocess.run(trial, capture_output=True, text=True).stderr.strip()
+            if not Path(work, "kernel").exists():
+                return complaint or "the container cannot write to this machine's directories"
+            if Path(work, "kernel").read_text() != BOOT_ID.read_text():
+                return "it runs in a virtual machine, from which no socket here can be reached"
+            if not Path(work, "socket").exists():
+                return f"it does not see {Path(sockets).parent}, which TMPDIR can move"
+        return None
 
     def _gpu_flags(self) -> list[str]:
         """The flags that pass GPUs through. Without them the check is reported as not run."""

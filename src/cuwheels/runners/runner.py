@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from cuwheels import machine
 from cuwheels.runners.guard import guarded
 
-RunnerName = Literal["auto", "container", "sandbox", "host"]
+RunnerName = Literal["auto", "container", "sandbox", "image", "host"]
 FIXED_ROOT = Path("/cuwheels")
 SECONDS_TO_END = 3
 
@@ -39,8 +40,12 @@ class Job:
 
 class Runner(Protocol):
     name: str
-    isolated: bool
-    """True if jobs see fixed paths, no network and none of the user's files."""
+    has_fixed_paths: bool
+    """True if jobs see the same paths on every machine, which makes a wheel reproducible."""
+    cpu_seconds: float
+    """What its jobs have used in processes that are not our children."""
+
+    def hides_network(self) -> bool: ...
 
     def container_path(self, role: str, host: Path) -> Path:
         """Where jobs see the directory that plays `role`, such as "cuda" or "work"."""
@@ -93,7 +98,11 @@ class HostRunner:
     """For machines that allow no isolation. It only clears the environment."""
 
     name: str = "host"
-    isolated: bool = False
+    has_fixed_paths: bool = False
+    cpu_seconds: float = 0
+
+    def hides_network(self) -> bool:
+        return not machine.has_network()
 
     def container_path(self, role: str, host: Path) -> Path:
         return host

@@ -13,13 +13,19 @@ SYSTEM_PATHS = (
     *("/usr/bin", "/usr/lib", "/usr/lib64", "/bin", "/lib", "/lib64"),
     "/etc/ld.so.cache",
 )
+# Ubuntu sets it from 24.04 on.
+APPARMOR_SETTING = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
 @dataclass
 class SandboxRunner:
     bwrap: Path
     name: str = "sandbox"
-    isolated: bool = True
+    has_fixed_paths: bool = True
+    cpu_seconds: float = 0
+
+    def hides_network(self) -> bool:
+        return True
 
     def container_path(self, role: str, host: Path) -> Path:
         return FIXED_ROOT / role
@@ -48,4 +54,10 @@ class SandboxRunner:
     def why_unusable(self) -> str | None:
         with self.command(Job(["/bin/sh", "-c", ":"], Path("/"), {}, [])) as trial:
             result = subprocess.run(trial, capture_output=True, text=True)
-        return (result.stderr.strip() or "bwrap failed") if result.returncode else None
+        if not result.returncode:
+            return None
+        problem = result.stderr.strip() or "bwrap failed"
+        if APPARMOR_SETTING.exists() and APPARMOR_SETTING.read_text().strip() == "1":
+            allow = f"sudo sysctl kernel.{APPARMOR_SETTING.name}=0"
+            return f"{problem}. AppArmor forbids user namespaces here; `{allow}` allows them"
+        return problem

@@ -145,15 +145,15 @@ def with_toolchain(
 
 
 @contextmanager
-def work_dir(name: str, isolated: bool, ctx: Context) -> Iterator[Path]:
+def work_dir(name: str, has_fixed_paths: bool, ctx: Context) -> Iterator[Path]:
     """Yield an empty directory. Nothing in it is needed to resume, so it is removed afterwards."""
     for slot in itertools.count(1):
-        directory = ctx.cache.directory("work") / f"{name}-{slot if isolated else 'host'}"
+        directory = ctx.cache.directory("work") / f"{name}-{slot if has_fixed_paths else 'host'}"
         lock = FileLock(f"{directory}.lock")
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            if isolated:
+            if has_fixed_paths:
                 continue
             # On the host this path is in every compile's input, so another would miss the cache.
             ctx.events.note(f"Waiting for another host build of {name}.")

@@ -2,19 +2,25 @@
 
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import huggingface_hub
 import pytest
 import requests
 from support import mock_services
-from support.backends import VERSION, BackendContract, listed, publisher, watched_store
+from support.backends import PAGES, VERSION, BackendContract, listed, publisher, watched_store
+from support.commands import in_process
 from support.http import mock_service
 from support.mock_services import TOKEN
 from support.wheels import RECORD, made_up_wheel
 
+from cuwheels.cache import Cache
+from cuwheels.context import Context
 from cuwheels.errors import PublishFailed
-from cuwheels.publish.backends import github, hugging_face
+from cuwheels.publish import release
+from cuwheels.publish.backends import github, hugging_face, open_backend
+from cuwheels.publish.entries import GivenFiles
 
 
 @pytest.fixture
@@ -106,3 +112,74 @@ def test_the_old_listing_stays_until_the_new_one_is_whole(service, run, tmp_path
     assert [name for tag, name, _ in service.assets.values() if tag == "wheels"] == [
         "wheels-2.json"
     ]
+
+
+@each("github")
+def test_immutable_releases_are_found_out_with_no_tag_of_ours_used_up(service, run):
+    service.is_immutable = True
+    with pytest.raises(PublishFailed) as failure:
+        run()
+    assert "Enable release immutability" in failure.value.fix
+    assert service.tags == set()
+
+
+@each("github")
+def test_an_upload_waits_as_long_as_it_is_told(service, run, monkeypatch):
+    service.retry_after, pauses = ["7"], []
+    monkeypatch.setattr(github.time, "sleep", pauses.append)
+    assert len(run()) == 3
+    assert 7 in pauses
+
+
+@each("github")
+def test_an_upload_that_gets_no_answer_ends(service, run, monkeypatch):
+    monkeypatch.setattr(github, "TIMEOUT", 1)
+    monkeypatch.setattr(github, "UPLOAD_ATTEMPTS", 1)
+    service.breaks = lambda name: threading.Event().wait(3)
+    with pytest.raises(PublishFailed, match="timed out"):
+        run()
+
+
+@each("github")
+def test_the_assets_are_not_listed_again_for_each_upload(service, run, tmp_path):
+    for number in range(20):
+        made_up_wheel(tmp_path / "dist", f"more{number}", VERSION, RECORD)
+    run()
+    assert service.times_listed < 10
+
+
+@each("directory", "hf", "github")
+def test_what_another_run_published_meanwhile_stays_listed(service, run, tmp_path, monkeypatch):
+    other = made_up_wheel(tmp_path / "other", "d", VERSION, RECORD)
+
+    def publish_the_other(*arguments, real=release.check_capacity):
+        monkeypatch.setattr(release, "check_capacity", real)
+        assert publish_alone(service, other, tmp_path)
+
+    monkeypatch.setattr(release, "check_capacity", publish_the_other)
+    run()
+    assert sorted(listed(service)) == ["a", "b", "c", "d"]
+
+
+def publish_alone(service, wheel, tmp_path):
+    to = release.Destination(open_backend(service.to), url="https://example.invalid")
+    ctx = Context(Cache(tmp_path / "cache"))
+    return release.publish_wheels([wheel], wheel.parent, to, GivenFiles(), None, ctx)[1]
+
+
+@each("hf", "github")
+def test_the_pages_can_be_written_again_from_the_service(service, run, tmp_path):
+    entry = run()[0]
+    assert in_process("pages", service.to, "--out", tmp_path / "again", "--url", PAGES).code == 0
+    for name in ("simple/a/index.html", "constraints.txt", "pylock.py312.toml"):
+        first, again = (tmp_path / site / entry.index / name for site in ("site", "again"))
+        assert again.read_text() == first.read_text()
+
+
+@each("hf")
+def test_a_hub_that_looks_empty_may_be_private(service, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN")
+    assert "set HF_TOKEN" in in_process("plan", "xformers", "--unpublished", service.to).stderr
+    assert "Set HF_TOKEN" in in_process("preflight", "xformers", "--to", service.to).stderr
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    assert in_process("preflight", "xformers", "--to", service.to).code == 0

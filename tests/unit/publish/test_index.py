@@ -48,6 +48,7 @@ def test_both_kinds_of_page_give_hashes_metadata_and_yanks(dist, site, tmp_path,
     assert first.digests == {"sha256": file_digest(old)}
     assert first.requires_python == ">=3.10"
     assert first.is_yanked is False
+    assert 'data-upload-time="20' in (site.directory / "simple/my-ext/index.html").read_text()
     assert second.yanked_reason == 'Wrong <"sums">'
     if accept == ACCEPT_JSON_ONLY:
         assert first.size == old.stat().st_size
@@ -137,3 +138,26 @@ def test_2000_wheels_are_not_read_again_for_one_more(dist, site, monkeypatch):
         monkeypatch.setattr(module, name, lambda path, real=real: opened.add(path) or real(path))
     assert site("--json").json["wheels"] == 2001
     assert opened == {new}
+
+
+def test_what_a_killed_run_left_is_removed(dist, site):
+    made_up_wheel(dist, "a", f"1{TAG}", RECORD)
+    (site.directory / "wheels").mkdir(parents=True)
+    (site.directory / "wheels/.0123456789abcdef.partial").touch()
+    (site.directory / "wheels/.mine.partial").touch()
+    site()
+    assert [path.name for path in site.directory.glob("wheels/.*")] == [".mine.partial"]
+
+
+def test_an_index_with_no_https_is_trusted_in_its_commands(dist, tmp_path):
+    made_up_wheel(dist, "a", f"1{TAG}", RECORD)
+    url = "http://bucket.example.invalid/wheels"
+    assert "no HTTPS" in in_process("index", dist, "--out", tmp_path, "--url", url).stderr
+    assert "--trusted-host bucket.example.invalid" in (tmp_path / "README.md").read_text()
+
+
+def test_a_working_tree_is_not_called_an_sdist(dist, site):
+    source = {"version": "1", "sdist-sha256": "0" * 64, "label": "src1234567"}
+    made_up_wheel(dist, "a", f"1+src1234567.{TAG[1:]}", RECORD, source=source)
+    site()
+    assert "working tree sha256" in (site.directory.parent / "index.html").read_text()

@@ -3,7 +3,7 @@ import runpy
 import pytest
 from support.projects import ROOT
 
-from cuwheels.catalog import recipe_names
+from cuwheels.catalog import newest_stack, recipe_names
 
 rehearsals = runpy.run_path(ROOT / "scripts/choose_rehearsals.py")["rehearsals"]
 
@@ -14,7 +14,7 @@ rehearsals = runpy.run_path(ROOT / "scripts/choose_rehearsals.py")["rehearsals"]
         ("recipes/torch.toml", ["torch"]),
         ("recipes/vllm.lock", ["vllm"]),
         ("recipes/steps/triton.py", ["triton"]),
-        ("patches/flash-attn/inference.patch", ["flash-attn"]),
+        ("patches/flash-attn/inference.patch", ["flash-attn", "flash-attn"]),  # on two stacks
         ("stacks/torch2.12.0-cu133.lock/linux-x86_64/python3.12-torchao.toml", ["torchao"]),
         ("README.md", []),
     ],
@@ -24,4 +24,10 @@ def test_a_change_rehearses_the_recipes_that_use_the_file(changed, recipes):
 
 
 def test_with_no_change_named_every_recipe_is_rehearsed():
-    assert [each["recipe"] for each in rehearsals()] == list(recipe_names())
+    assert {each["recipe"] for each in rehearsals()} == set(recipe_names())
+
+
+def test_a_lock_of_the_newest_stack_is_rehearsed_on_that_stack():
+    newest = newest_stack().name
+    (only,) = rehearsals([f"stacks/{newest}.lock/linux-x86_64/python3.12-xformers.toml"])
+    assert only["stack"] == newest

@@ -2,15 +2,24 @@
 
 import re
 import sys
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from filelock import FileLock
+
 from cuwheels.errors import BadInput, needs_extra
+from cuwheels.files import PARTIAL_SUFFIX
 from cuwheels.publish.listing import LISTING_FILE, Listing
 from cuwheels.publish.pages import site_files
-from cuwheels.stores import Store, open_store
+from cuwheels.publish.pylock import Pylocks
+from cuwheels.stores import DirectoryStore, Store, open_store
+
+LOCK_FILE = "wheels.lock"
+PARTIAL_FILES = [f"{'*/' * depth}.{'[0-9a-f]' * 16}{PARTIAL_SUFFIX}" for depth in range(4)]
 
 
 class Backend(Protocol):
@@ -21,7 +30,19 @@ class Backend(Protocol):
     most_wheels: int
     """In one index."""
 
+    def check_writable(self) -> None:
+        """Raise, before anything is built, whatever an upload would meet."""
+
+    def is_private(self) -> bool:
+        """Whether its files are known to need a login, which installers do not have."""
+
+    def writing(self) -> AbstractContextManager[object]:
+        """Keep other writers out, where the place has a way to."""
+
     def read_listing(self) -> bytes | None: ...
+
+    def read(self, path: str) -> bytes | None:
+        """A small file, such as a wheel's metadata."""
 
     def digests(self, paths: Iterable[str]) -> dict[str, str]:
         """The sha256, as the service has it now, of each of these that exists."""
@@ -31,7 +52,7 @@ class Backend(Protocol):
     def url(self, path: str) -> str | None:
         """A file's address; None where the pages are beside the wheels."""
 
-    def write_index(self, listing: Listing) -> None: ...
+    def write_index(self, listing: Listing, pylocks: Pylocks) -> None: ...
 
 
 def open_backend(location: str) -> Backend:
@@ -62,8 +83,32 @@ class SiteBackend:
     largest_file: int = 5 * 10**12  # S3's
     most_wheels: int = sys.maxsize
 
+    def check_writable(self) -> None:
+        if isinstance(self.store, DirectoryStore):
+            self.store.path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.store.path).close()
+        else:
+            self.store.write(LOCK_FILE, b"")
+
+    def is_private(self) -> bool:
+        return False
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        if not isinstance(self.store, DirectoryStore):
+            yield
+            return
+        with FileLock(self.store.path / LOCK_FILE):
+            for pattern in PARTIAL_FILES:  # of a run that was killed
+                for partial in self.store.path.glob(pattern):
+                    partial.unlink()
+            yield
+
     def read_listing(self) -> bytes | None:
-        return self.store.read(LISTING_FILE)
+        return self.read(LISTING_FILE)
+
+    def read(self, path: str) -> bytes | None:
+        return self.store.read(path)
 
     def digests(self, paths: Iterable[str]) -> dict[str, str]:
         return {path: digest for path in paths if (digest := self.store.digest(path))}
@@ -75,7 +120,8 @@ class SiteBackend:
     def url(self, path: str) -> None:
         return None
 
-    def write_index(self, listing: Listing) -> None:
+    def write_index(self, listing: Listing, pylocks: Pylocks) -> None:
         # The listing first: the pages can always be made from it again.
-        for path, content in {LISTING_FILE: listing.to_bytes(), **site_files(listing)}.items():
+        files = {LISTING_FILE: listing.to_bytes(), **site_files(listing, pylocks)}
+        for path, content in files.items():
             self.store.write(path, content)

@@ -2,16 +2,18 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, HfApi, get_token, hf_hub_url
 from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError
 from huggingface_hub.hf_api import RepoFile
 
+from cuwheels.errors import BadInput
 from cuwheels.files import file_digest
 from cuwheels.publish.listing import LISTING_FILE, Listing
 from cuwheels.publish.pages import markdown, plain_files
+from cuwheels.publish.pylock import Pylocks
 
 CARD_HEAD = "---\ntags:\n- wheels\n- cuda\n---\n"
 FILES_AT_ONCE = 50  # the Hub advises fewer than 100 in a commit
@@ -24,13 +26,30 @@ class HuggingFace:
     def __init__(self, repository: str) -> None:
         self.name, self._repository, self._api = f"hf://{repository}", repository, HfApi()
 
+    def check_writable(self) -> None:
+        if not get_token():
+            raise BadInput(f"{self.name} needs a token that can write.", "Set HF_TOKEN.")
+        with _as_os_errors():
+            self._api.create_repo(self._repository, exist_ok=True)
+            self._api.auth_check(self._repository, write=True)
+
+    def is_private(self) -> bool:
+        with _as_os_errors():
+            return bool(self._api.repo_info(self._repository).private)
+
+    def writing(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
     def read_listing(self) -> bytes | None:
+        return self.read(LISTING_FILE)
+
+    def read(self, path: str) -> bytes | None:
         with (
             _as_os_errors(),
             suppress(RepositoryNotFoundError, RemoteEntryNotFoundError),
-            self._downloaded(LISTING_FILE) as path,
+            self._downloaded(path) as file,
         ):
-            return path.read_bytes()
+            return file.read_bytes()
         return None
 
     def digests(self, paths: Iterable[str]) -> dict[str, str]:
@@ -49,10 +68,10 @@ class HuggingFace:
     def url(self, path: str) -> str:
         return hf_hub_url(self._repository, path, endpoint=self._api.endpoint)
 
-    def write_index(self, listing: Listing) -> None:
-        card = CARD_HEAD + markdown(listing, hf_repository=self._repository)
+    def write_index(self, listing: Listing, pylocks: Pylocks) -> None:
+        card = CARD_HEAD + markdown(listing, pylocks, hf_repository=self._repository)
         files = {LISTING_FILE: listing.to_bytes(), "README.md": card.encode()}
-        self._commit("Update the index", files | plain_files(listing))
+        self._commit("Update the index", files | plain_files(listing, pylocks))
 
     def _commit(self, message: str, files: dict[str, Path] | dict[str, bytes]) -> None:
         additions = [CommitOperationAdd(path, content) for path, content in files.items()]

@@ -1,0 +1,61 @@
+name: Compile
+description: Run one job of `cuwheels preflight`, starting from earlier compile results.
+inputs:
+  job:
+    description: The job, as JSON.
+    required: true
+  name:
+    description: What tells its results from those of the other jobs for its recipe and stack.
+    required: true
+  from-scratch:
+    description: With true, take no compile result from an earlier run.
+    required: true
+  time-limit:
+    description: When to stop, with the work saved.
+    required: true
+runs:
+  using: composite
+  steps:
+    # Artifacts, since GitHub drops a cache after seven idle days and hides a tag's from other runs.
+    - if: inputs.from-scratch != 'true' && fromJSON(inputs.job).earlier
+      uses: actions/download-artifact@v8
+      with:
+        run-id: ${{ fromJSON(inputs.job).earlier.run }}
+        pattern: ${{ fromJSON(inputs.job).earlier.pattern }}
+        github-token: ${{ github.token }}
+        path: results/earlier
+    # Those of this run's shards, and of its earlier attempts.
+    - uses: actions/download-artifact@v8
+      with:
+        pattern: results ${{ fromJSON(inputs.job).recipe }} ${{ fromJSON(inputs.job).stack }} *
+        path: results/own
+    - if: fromJSON(inputs.job).needs_torch
+      uses: actions/download-artifact@v8
+      with:
+        pattern: wheels torch ${{ fromJSON(inputs.job).stack }} *
+        path: dist
+        merge-multiple: true
+    - if: fromJSON(inputs.job).needs_torch
+      run: compgen -G 'dist/*/torch-*.whl' || { echo "::error::The stack's torch was not built."; exit 1; }
+      shell: bash
+    - run: |
+        find . -path './results/*.tar' -exec cuwheels cache import {} +
+        rm -rf results
+        mapfile -t arguments < <(jq --raw-output '.arguments[], "--shard=" + (.shard // empty)' <<<"$JOB")
+        # A shard that runs out of time has not failed: the next job compiles the rest.
+        cuwheels build "${arguments[@]}" --pinned-only --time-limit "$TIME_LIMIT" ||
+          [[ $? == 75 && ${arguments[-1]} == --shard=* ]]
+      shell: bash
+      env:
+        JOB: ${{ inputs.job }}
+        TIME_LIMIT: ${{ inputs.time-limit }}
+    - if: ${{ !cancelled() }}
+      run: cuwheels cache export results/results.tar
+      shell: bash
+    - if: ${{ !cancelled() }}
+      uses: actions/upload-artifact@v7
+      with:
+        name: results ${{ fromJSON(inputs.job).recipe }} ${{ fromJSON(inputs.job).stack }} ${{ inputs.name }} ${{ github.run_attempt }}
+        path: results
+        compression-level: 0
+        retention-days: ${{ inputs.name == 'all' && 90 || 14 }}
