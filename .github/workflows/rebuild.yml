@@ -15,6 +15,7 @@ on:
       WHEELS_GITHUB_TOKEN:
         required: false
 permissions:
+  actions: read # earlier runs' compile results
   contents: read
 # Two runs must never write the listing at once.
 concurrency: wheels
@@ -60,30 +61,64 @@ jobs:
       - if: failure() && steps.trial.outcome == 'failure'
         run: echo "::error::This repository cannot make attestations. Set the variable WHEELS_ATTEST to false."
 
-  torch:
+  # A stack that builds its own torch does so once, before its packages.
+  torch-shards:
+    name: ${{ matrix.job.recipe }} on ${{ matrix.job.stack }}, shard ${{ matrix.job.shard }}
     needs: preflight
-    if: fromJSON(needs.preflight.outputs.run || '{}').torch.wheels[0]
-    uses: ./.github/workflows/build.yml
-    permissions:
-      actions: read # earlier runs' compile results
-      contents: read
-    with:
-      jobs: ${{ toJSON(fromJSON(needs.preflight.outputs.run).torch) }}
-      from-scratch: ${{ inputs.from-scratch || false }}
+    if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).torch.shards[0] }}
+    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix:
+        job: ${{ fromJSON(needs.preflight.outputs.run).torch.shards }}
+    steps: &compile
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - uses: ./.github/actions/compile
+        with:
+          job: ${{ toJSON(matrix.job) }}
+          from-scratch: ${{ inputs.from-scratch }}
+          # A job is cut off after six hours, and its work still has to be saved.
+          time-limit: ${{ vars.WHEELS_TIME_LIMIT || '5h20m' }}
 
-  packages:
+  torch:
+    name: ${{ matrix.job.recipe }} on ${{ matrix.job.stack }}
+    needs: [preflight, torch-shards]
+    if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).torch.wheels[0] }}
+    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix:
+        job: ${{ fromJSON(needs.preflight.outputs.run).torch.wheels }}
+    steps: *compile
+
+  shards:
+    name: ${{ matrix.job.recipe }} on ${{ matrix.job.stack }}, shard ${{ matrix.job.shard }}
     needs: [preflight, torch]
+    if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).packages.shards[0] }}
+    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix:
+        job: ${{ fromJSON(needs.preflight.outputs.run).packages.shards }}
+    steps: *compile
+
+  # What a shard did not finish is compiled here.
+  wheels:
+    name: ${{ matrix.job.recipe }} on ${{ matrix.job.stack }}
+    needs: [preflight, shards]
     if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).packages.wheels[0] }}
-    uses: ./.github/workflows/build.yml
-    permissions:
-      actions: read # earlier runs' compile results
-      contents: read
-    with:
-      jobs: ${{ toJSON(fromJSON(needs.preflight.outputs.run).packages) }}
-      from-scratch: ${{ inputs.from-scratch || false }}
+    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix:
+        job: ${{ fromJSON(needs.preflight.outputs.run).packages.wheels }}
+    steps: *compile
 
   publish:
-    needs: [preflight, torch, packages]
+    needs: [preflight, wheels]
     # One recipe's failure does not hold back the others.
     if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).publish[0] }}
     runs-on: ubuntu-24.04
@@ -117,7 +152,7 @@ jobs:
 
   # On every run, so that a yank reaches the index too.
   pages:
-    needs: [preflight, torch, packages, publish]
+    needs: publish
     if: ${{ !cancelled() && github.ref_type != 'tag' }}
     uses: ./.github/workflows/pages.yml
     permissions:

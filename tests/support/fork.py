@@ -48,7 +48,7 @@ class Fork:
         env = (env or {}) | {
             **{"MOCK_GITHUB": self.directory, "MOCK_PAGES_URL": self.pages_url},
             **{"GITHUB_API_URL": self.github.url, "GITHUB_RUN_ID": self.runs, "GITHUB_REF": ref},
-            "GITHUB_REPOSITORY": "me/wheels",
+            **{"GITHUB_REPOSITORY": "me/wheels", "TERM": "dumb"},
         }
         command = [conda_program("act", "act"), event, f"--workflows=.github/workflows/{workflow}"]
         # Nothing is fetched or served, and no job enters a container.

@@ -80,6 +80,12 @@ def test_compile_results_move_to_another_cache(cache, tmp_path, monkeypatch):
     assert in_process("cache", "import", tmp_path / "cut.tar").code == 2
 
 
+def test_an_export_of_nothing_can_be_imported(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUWHEELS_CACHE", str(tmp_path / "empty"))
+    in_process("cache", "export", tmp_path / "none.tar")
+    assert "0 entries added" in in_process("cache", "import", tmp_path / "none.tar").stdout
+
+
 def test_an_export_goes_on_past_an_entry_that_is_pruned_meanwhile(cache, tmp_path, monkeypatch):
     add = tarfile.TarFile.add
 

@@ -4,9 +4,6 @@ inputs:
   job:
     description: The job, as JSON.
     required: true
-  name:
-    description: What tells its results from those of the other jobs for its recipe and stack.
-    required: true
   from-scratch:
     description: With true, take no compile result from an earlier run.
     required: true
@@ -39,7 +36,8 @@ runs:
       run: compgen -G 'dist/*/torch-*.whl' || { echo "::error::The stack's torch was not built."; exit 1; }
       shell: bash
     - run: |
-        find . -path './results/*.tar' -exec cuwheels cache import {} +
+        # One by one, so that a damaged file costs only its own results.
+        find . -path './results/*.tar' -exec cuwheels cache import {} ';'
         rm -rf results
         mapfile -t arguments < <(jq --raw-output '.arguments[], "--shard=" + (.shard // empty)' <<<"$JOB")
         # A shard that runs out of time has not failed: the next job compiles the rest.
@@ -55,7 +53,18 @@ runs:
     - if: ${{ !cancelled() }}
       uses: actions/upload-artifact@v7
       with:
-        name: results ${{ fromJSON(inputs.job).recipe }} ${{ fromJSON(inputs.job).stack }} ${{ inputs.name }} ${{ github.run_attempt }}
+        name: results ${{ fromJSON(inputs.job).recipe }} ${{ fromJSON(inputs.job).stack }} ${{ fromJSON(inputs.job).part }} ${{ github.run_attempt }}
         path: results
         compression-level: 0
-        retention-days: ${{ inputs.name == 'all' && 90 || 14 }}
+        retention-days: ${{ fromJSON(inputs.job).shard && 14 || 90 }}
+    # Also after a failure, which may have come with a later Python.
+    - if: ${{ !cancelled() && !fromJSON(inputs.job).shard }}
+      uses: actions/upload-artifact@v7
+      with:
+        name: wheels ${{ fromJSON(inputs.job).recipe }} ${{ fromJSON(inputs.job).stack }} ${{ github.run_attempt }}
+        path: |
+          dist
+          ${{ fromJSON(inputs.job).needs_torch && '!dist/*/torch-*' || '' }}
+        if-no-files-found: ignore
+        compression-level: 0
+        retention-days: 14

@@ -127,6 +127,8 @@ def import_results(cache: Cache, path: Path) -> ImportCounts:
     )
     imported = ImportCounts()
     try:
+        if _is_empty_export(path):
+            return imported
         with tarfile.open(path) as tar:
             if not EXPORT_HEADER.items() <= tar.pax_headers.items():
                 raise BadInput(f"{path} is not an exported cache of this format.", fix)
@@ -142,6 +144,12 @@ def import_results(cache: Cache, path: Path) -> ImportCounts:
     except (tarfile.TarError, EOFError, FileNotFoundError, IsADirectoryError) as error:
         raise BadInput(f"Cannot read {path}: {str(error).splitlines()[0]}", fix) from None
     return imported
+
+
+def _is_empty_export(path: Path) -> bool:
+    """tarfile cannot open what it writes for a header with no member."""
+    tarfile.open(fileobj=(empty := io.BytesIO()), mode="w", pax_headers=EXPORT_HEADER).close()
+    return path.stat().st_size == empty.tell() and path.read_bytes() == empty.getvalue()
 
 
 def _store(member: str, content: bytes, cache: Cache) -> bool:

@@ -40,6 +40,9 @@ def plan_release(request: Request, backend: Backend, hours: float, ctx: Context)
     if (count := len(stages[1]["wheels"])) > MOST_JOBS:
         message = f"This needs {count} jobs, and GitHub Actions starts {MOST_JOBS} for a matrix."
         raise BadInput(message, "Name fewer recipes or stacks, and add the others to a later run.")
+    jobs = [job for stage in stages for kind in stage.values() for job in kind]
+    for job in jobs:
+        job["part"] = str(job.get("shard", "all")).replace("/", "-of-")  # for an artifact's name
     for job in (*stages[1]["shards"], *stages[1]["wheels"]):
         job["needs_torch"] = any(plan.stack_file.name == job["stack"] for plan in torches)
 
@@ -49,7 +52,6 @@ def plan_release(request: Request, backend: Backend, hours: float, ctx: Context)
             from cuwheels.publish.actions import ActionsRepository
         repository = ActionsRepository()
         url, can_attest = repository.pages_url(), repository.is_public()
-        jobs = [job for stage in stages for kind in stage.values() for job in kind]
         earlier = repository.earlier_results({str(job["recipe"]) for job in jobs})
         for job in jobs:
             job["earlier"] = earlier.get(str(job["recipe"]))
