@@ -25,7 +25,15 @@ from cuwheels.catalog import (
     user_dir,
 )
 from cuwheels.context import Context
-from cuwheels.errors import BadInput, FetchFailed, NoPin, Unresolvable, Unsuited
+from cuwheels.errors import (
+    BadInput,
+    BuildFailed,
+    CuwheelsError,
+    FetchFailed,
+    NoPin,
+    Unresolvable,
+    Unsuited,
+)
 from cuwheels.fetch import pypi
 from cuwheels.fetch.git import list_tags
 from cuwheels.fetch.http import project_files
@@ -69,11 +77,14 @@ def follow_upstream(like: StackFile, updates: Sequence[Update], ctx: Context) ->
     if target.name == DEFAULT_STACK:
         return changes
     for recipe_file in recipes_of(target):
+        before = recipe_file.path.read_bytes()
         try:
             if version := _add_pin(recipe_file, target, newest[recipe_file.name], ctx):
                 changes.append(f"Pinned {recipe_file.name} {version} for {target.name}.")
-        except (BadInput, FetchFailed) as error:
-            changes.append(f"Left {recipe_file.name} as it is. {error.message.splitlines()[0]}")
+        except (BadInput, BuildFailed, FetchFailed) as error:
+            if recipe_file.path.read_bytes() != before:  # the new pin could not be locked
+                write_atomically(recipe_file.path, before)
+            changes.append(f"Left {recipe_file.name} as it is. {_first_line(error)}")
     return changes + _lock_like(like, target, ctx)
 
 
@@ -109,7 +120,7 @@ def _lock_like(like: StackFile, target: StackFile, ctx: Context) -> list[str]:
                     make_plan(recipe_file, target, python=python)
                     locker.locks(recipe_file, python)
                 except (Unsuited, Unresolvable) as error:
-                    reason = error.message.splitlines()[0]
+                    reason = _first_line(error)
                     left.append(f"Did not lock {recipe_file.name} for Python {python}. {reason}")
     return left
 
@@ -167,6 +178,10 @@ def _move_pin(recipe_file: RecipeFile, stack_file: StackFile, version: str, ctx:
         detail = f"Its pin was moved from {old.version}, and only the patches have been tried."
         document["proof"] = {"level": "not yet built", "detail": detail}
     _save_if_patches_apply(recipe_file, document, stack_file, ctx)
+
+
+def _first_line(error: CuwheelsError) -> str:
+    return error.message.splitlines()[0].rstrip(":.") + "."
 
 
 def _is_tied(pin: Pin) -> bool:
