@@ -57,6 +57,7 @@ def containers():
 @pytest.mark.parametrize(
     ("engine", "package"), [("podman", "tiny"), ("docker", "kernels")], indirect=True
 )
+@pytest.mark.usefixtures("first_build", "kernels_build")  # made before `engine` sets the runner
 def test_ctrl_c_leaves_no_container_and_the_resumed_wheel_is_the_sandboxs(
     package, package_build, tmp_path
 ):
@@ -82,6 +83,7 @@ def test_ctrl_c_leaves_no_container_and_the_resumed_wheel_is_the_sandboxs(
 
     built = package.build(tmp_path, "--memory=1G", env=env).build
     assert built["runner"] == "container"
+    assert package_build.build["runner"] == "sandbox"
     assert built["sha256"] == package_build.build["sha256"]
     assert built["steps_cached"] > 0
     assert containers() == before

@@ -28,3 +28,14 @@ def test_the_constraints_win_over_a_newer_release_on_pypi(tmp_path, monkeypatch,
             [*installer, "install", "iniconfig", *options, f"--target={tmp_path}"], check=True
         )
     assert (tmp_path / f"iniconfig-0.1{TAG}.dist-info").is_dir()
+
+
+def test_uvs_exclude_newer_reads_the_upload_time_from_html(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUWHEELS_CACHE", str(tmp_path / "cache"))
+    made_up_wheel(tmp_path / "dist" / STACK, "a", f"1{TAG}", RECORD)
+    with serving(tmp_path / "site") as url:
+        in_process("index", tmp_path / "dist", "--out", tmp_path / "site", "--url", url)
+        command = [uv.find_uv_bin(), "pip", "install", "a", f"--index-url={url}/{STACK}/simple/"]
+        for day, code in [("2020-01-01", 1), ("2999-01-01", 0)]:
+            options = f"--exclude-newer={day}", f"--target={tmp_path / day}"
+            assert subprocess.run([*command, *options]).returncode == code

@@ -56,25 +56,17 @@ def test_a_release_builds_only_what_is_missing(kernels, kernels_build, tmp_path)
     assert not (tmp_path / "second").exists()
 
 
-def test_the_lock_file_of_a_release_installs_the_wheel_with_torch(kernels, kernels_wheel, tmp_path):
-    with serving(tmp_path / "site") as url:
-        places = kernels_wheel.parent, "--to", tmp_path / "site", "--url", url
-        assert (
-            kernels.run("publish", *places, "--recipe", kernels.recipe, "--allow-partial").code == 0
-        )
-        line = re.search(
-            "(?m)^uv pip install --requirement .*", (tmp_path / "site/README.md").read_text()
-        )
-        options = [
-            "--dry-run",
-            "--python-version=3.12",
-            "--python",
-            sys.executable,
-            "--target",
-            tmp_path / "empty",
-        ]
-        command = [uv.find_uv_bin(), *line[0].split()[1:], *options]
-        planned = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+def test_the_pages_one_line_installs_the_wheel_with_its_locked_torch(
+    kernels, kernels_wheel, workspace, tmp_path
+):
+    with serving(site := tmp_path / "site") as url:
+        options = "--to", site, "--url", url, "--recipe", kernels.recipe, "--allow-partial"
+        assert kernels.run("publish", kernels_wheel.parent, *options).code == 0
+        (line,) = re.findall("(?m)^uv (pip install --req.*)", (site / "README.md").read_text())
+        python = workspace.host_path("python") / "bin/python"
+        where = "--dry-run", "--python", python, "--target", tmp_path / "empty"
+        command = uv.find_uv_bin(), *line.split(), *where
+        planned = subprocess.run(command, capture_output=True, text=True).stderr
     versions = dict(re.findall(r" \+ (\S+)==(\S+)", planned))
-    assert versions.pop("tiny-ext") == "1.0+torch2.12.0.cu133.sm80"
+    assert versions.pop("tiny-ext", planned) == "1.0+torch2.12.0.cu133.sm80"
     assert versions == kernels.locks().base.versions

@@ -178,3 +178,29 @@ def a_new_torch(fork):
     assert is_ok, log
     assert installed(fork, PLAIN, stack) == (f"1.0+{stack.replace('-', '.')}", 2)
     assert installed(fork, PLAIN) == (VERSION, 2)
+
+
+def test_a_stacks_own_torch_is_built_by_one_job_and_handed_on(fork):
+    name, script = "cuwheels-test-c", "echo 'int one = 1;' | gcc -shared -xc - -o tiny_ext/_C.so"
+    add_recipe(fork, name, script, cuda={"kernels": "none"})  # this torch brings no CUDA runtime
+    tree = shutil.copytree(PROJECTS / "tiny_torch", fork.directory / "torch")
+    recipe = {
+        **{"format": 1, "name": "torch", "is-torch": True, "cuda": {"kernels": "none"}},
+        "pin": [{"version": "2.12.0", "git": str(tree), "commit": commit_all(tree)}],
+        "build": {"requires": ["setuptools"], "env": {"VERSION": "${full_version}"}},
+        "wheel": {"python-tag": "cp312-abi3"},
+        "check": {"requires": ["iniconfig"], "smoke": "import torch"},
+    }
+    stack = (fork.repository / f"stacks/{DEFAULT_STACK}.toml").read_text()
+    files = {"recipes/torch.toml": tomli_w.dumps(recipe)}
+    write_files(fork.repository, files | {"stacks/own.toml": f'{stack}torch-recipe = "torch"\n'})
+    toolchain = f"stacks/{DEFAULT_STACK}.lock/linux-x86_64/toolchain.toml"
+    same_tools = (fork.repository / toolchain).read_text()
+    write_files(fork.repository, {toolchain.replace(DEFAULT_STACK, "own"): same_tools})
+    assert cuwheels("lock", "torch", name, "--stack=own", env=fork.env).code == 0
+    fork.commit()
+    is_ok, log = fork.run("rebuild.yml", WHEELS_PLAN=f"{name} --stack own")
+    assert is_ok, log
+    assert len(re.findall(r"\] compile$", log, re.MULTILINE)) == 2
+    assert installed(fork, "torch", "own") == ("2.12.0+cu133", 0)
+    assert installed(fork, name, "own") == (VERSION, 0)
