@@ -22,6 +22,10 @@ CONTENT_TYPES = {
 }
 
 
+class Forbidden(OSError):
+    """A 403. A bucket answers so for a missing file too, unless the caller may list it."""
+
+
 class Store(Protocol):
     """Files by name. Any failure is an OSError; a name that is absent is no failure."""
 
@@ -142,7 +146,10 @@ class S3Store:
         try:
             yield
         except ClientError as error:
-            if not (may_be_absent and error.response["Error"]["Code"] in ("NoSuchKey", "404")):
+            code = error.response["Error"]["Code"]
+            if may_be_absent and code in ("AccessDenied", "403"):
+                raise Forbidden(str(error)) from None
+            if not (may_be_absent and code in ("NoSuchKey", "404")):
                 raise OSError(str(error)) from None
         except (Boto3Error, BotoCoreError) as error:
             raise OSError(str(error)) from None

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from support.caches import cache_without_steps, private_cache
 from support.commands import command_line, wait_until
+from support.http import serving
 from support.servers import dask_cluster
 
 from cuwheels.compiler import cluster
@@ -36,6 +37,14 @@ def test_three_shards_leave_the_last_job_no_step(package, package_build, machine
     last = package.build(tmp_path, *shared, env=machine("last")).build
     assert last["steps_run"] == 0
     assert last["sha256"] == package_build.build["sha256"]
+
+
+def test_a_static_copy_of_a_cache_leaves_no_step(kernels, kernels_build, machine, tmp_path):
+    kernels.build(tmp_path / "first", "--remote-cache", tmp_path / "site")
+    with serving(tmp_path / "site") as url:
+        built = kernels.build(tmp_path / "dist", "--remote-cache", url, env=machine("empty")).build
+    assert built["steps_run"] == 0
+    assert built["sha256"] == kernels_build.build["sha256"]
 
 
 def test_a_shard_fails_when_its_own_file_does(kernels, kernels_build, tmp_path):

@@ -94,7 +94,8 @@ class BuildFlags:
     remote_cache: Annotated[
         str | None,
         Parameter(
-            help="Share compiled steps through this directory or s3://BUCKET/PREFIX.",
+            help="Share compiled steps through this directory or s3://BUCKET/PREFIX, or read "
+            "them from an https:// copy of one.",
             env_var="CUWHEELS_REMOTE_CACHE",
         ),
     ] = None

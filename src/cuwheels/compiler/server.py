@@ -20,6 +20,7 @@ from cuwheels.units import GIB
 
 DEVICE_TOOLS = ("cicc", "ptxas")
 JOURNAL_FORMAT = 1
+MOST_CONNECTIONS = 2**16
 Label = tuple[str, str, str]  # the tool, the source file and the target
 
 
@@ -90,6 +91,7 @@ class StepServer:
     @contextmanager
     def listening(self, path: Path) -> Iterator[None]:
         owner = self
+        _allow_many_connections()
 
         class Handler(socketserver.BaseRequestHandler):
             def handle(self) -> None:
@@ -210,3 +212,11 @@ class StepServer:
 
     def _clock(self) -> float:
         return time.monotonic() - self.stats.began
+
+
+def _allow_many_connections() -> None:
+    """Each waiting wrapper holds one, and the usual limit of 1,024 is reached at 145 cores."""
+    import resource  # not on every system that prints our help
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_CONNECTIONS)), hard))
