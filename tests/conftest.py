@@ -18,8 +18,11 @@ def environment(tmp_path_factory):
     # A background job inherits an ignored SIGINT, and so would the builds that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("TORCH_CUDA_ARCH_LIST", "VIRTUAL_ENV", "CONDA_PREFIX"):
+        for name in ("TORCH_CUDA_ARCH_LIST", "VIRTUAL_ENV", "CONDA_PREFIX", "CUWHEELS_STACK"):
             patch.delenv(name, raising=False)
+        # In GitHub Actions, these would point the tests at the real repository.
+        for name in [name for name in os.environ if name.startswith(("GITHUB_", "GH_"))]:
+            patch.delenv(name)
         # Or each new cuwheels process would compile all of its modules again.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         patch.setenv("CUWHEELS_RUNNER", "sandbox")

@@ -40,3 +40,15 @@ jobs:
       - uses: actions/deploy-pages@v5
         with:
           artifact_name: pages-${{ github.run_attempt }}
+      # GitHub has been known to report success and keep the old pages. Its CDN holds them for 10 minutes.
+      - if: ${{ !github.event.repository.private }}
+        run: |
+          for _ in {1..45}; do
+            curl --fail --silent --location "$URL/wheels.json" | cmp --silent - site/wheels.json && exit
+            sleep 15
+          done
+          echo "::error::$URL still serves other pages. Push any commit, and run Pages again."
+          exit 1
+        shell: bash
+        env:
+          URL: ${{ steps.pages.outputs.base_url }}

@@ -123,6 +123,7 @@ jobs:
     if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).publish[0] }}
     runs-on: ubuntu-24.04
     permissions:
+      actions: read # the wheels of earlier attempts
       attestations: write # provenance
       contents: write # GitHub Releases
       id-token: write # provenance
@@ -134,6 +135,7 @@ jobs:
       - uses: actions/download-artifact@v8
         with:
           pattern: wheels *
+          github-token: ${{ github.token }}
           path: dist
           merge-multiple: true
       - run: compgen -G 'dist/*/*.whl' || { echo "::error::No job made a wheel."; exit 1; }

@@ -19,7 +19,7 @@ from cuwheels.checks.distribution import read_wheel
 from cuwheels.compiler.shards import Shard
 from cuwheels.context import Context, Events
 from cuwheels.errors import BadInput, CuwheelsError, Stopped, Unsuited
-from cuwheels.findings import CheckReport, fail_on_errors
+from cuwheels.findings import CheckReport, errors_in, fail_on_errors
 from cuwheels.plan import Plan, torch_plan
 from cuwheels.planner import Skipped
 from cuwheels.rehearse import Rehearsal, check_ahead, proof_to_commit, rehearse_build
@@ -154,7 +154,11 @@ class Builder:
         self.ctx.events.stage(f"verify on Python {plan.python}")
         dists = [read_wheel(path, plan) for path in built.wheels]
         own = verify_on_stack(dists, plan.stack_file, [build.locks], self.options.runner, self.ctx)
-        fail_on_errors(own.findings, f"{name} is tagged for Python {plan.python}, but fails there.")
+        outcome = f"{name} is tagged for Python {plan.python}, but fails there."
+        if errors_in(own.findings) and not built.up_to_date:
+            built.wheel.unlink()  # a CI job publishes whatever it leaves
+            outcome += " It was not kept."
+        fail_on_errors(own.findings, outcome)
         self.ctx.events.note(f"{name} serves Python {plan.python} too.")
         report = replace(built.report, findings=own.findings, checks=own.checks)
         return BuiltWheel(built.wheel, report, up_to_date=True)

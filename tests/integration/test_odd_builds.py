@@ -64,6 +64,7 @@ def test_a_wheel_serves_another_python_only_if_it_works_there(tiny, tmp_path):
     result = tiny.build(tmp_path, "--python", "3.12,3.13", *source, recipe=recipe)
     assert result.code == 1
     assert "is tagged for Python 3.13, but fails there" in result.stderr
+    assert not list(tmp_path.glob("*/*.whl"))
 
 
 def test_a_report_describes_its_own_wheel_whatever_replaces_it(tiny, tmp_path, monkeypatch):

@@ -21,15 +21,17 @@ runs:
         pattern: ${{ fromJSON(inputs.job).earlier.pattern }}
         github-token: ${{ github.token }}
         path: results/earlier
-    # Those of this run's shards, and of its earlier attempts.
+    # Those of this run's shards, and of its earlier attempts, which need the token.
     - uses: actions/download-artifact@v8
       with:
         pattern: results ${{ fromJSON(inputs.job).recipe }} ${{ fromJSON(inputs.job).stack }} *
+        github-token: ${{ github.token }}
         path: results/own
     - if: fromJSON(inputs.job).needs_torch
       uses: actions/download-artifact@v8
       with:
         pattern: wheels torch ${{ fromJSON(inputs.job).stack }} *
+        github-token: ${{ github.token }}
         path: dist
         merge-multiple: true
     - if: fromJSON(inputs.job).needs_torch

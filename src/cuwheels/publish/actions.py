@@ -14,6 +14,8 @@ from cuwheels.publish.backends.github import as_os_errors, connect
 PAGES_FIX = "In Settings > Pages, set Source to GitHub Actions."
 PAGES_ENVIRONMENT = "environments/github-pages"
 MOST_PAGES = 30
+RecipeAndStack = tuple[str, str]
+Artifacts = dict[str, object]  # a run, and a pattern of names
 
 
 class ActionsRepository:
@@ -44,26 +46,27 @@ class ActionsRepository:
             )
         return str(pages["html_url"]).rstrip("/")
 
-    def earlier_results(self, recipes: set[str]) -> dict[str, dict[str, object]]:
-        """By recipe, the run and the artifacts that hold its latest compile results.
+    def earlier_results(self, wanted: set[RecipeAndStack]) -> dict[RecipeAndStack, Artifacts]:
+        """Where the latest compile results are: the stack's own, or else any other stack's.
 
         Only the default branch counts: a pull request can give an artifact any name and content.
         """
-        found: dict[str, dict[str, object]] = {}
+        latest: dict[RecipeAndStack, Artifacts] = {}
         own = self._repository.id, self._repository.default_branch
         with self._asking("actions: read"):
             for artifact in self._artifacts():
-                if found.keys() == recipes:
+                if wanted <= latest.keys():
                     break
                 run = artifact["workflow_run"]
                 if artifact["expired"] or (run["head_repository_id"], run["head_branch"]) != own:
                     continue
                 match (name := artifact["name"]).split():
-                    case ["results", recipe, stack, job, *_] if recipe in recipes:
+                    case ["results", recipe, stack, part, *_]:
                         # The job that makes the wheels has imported all that its shards did.
-                        pattern = name if job == "all" else f"results {recipe} {stack} *"
-                        found.setdefault(recipe, {"run": run["id"], "pattern": pattern})
-        return found
+                        pattern = name if part == "all" else f"results {recipe} {stack} *"
+                        latest.setdefault((recipe, stack), {"run": run["id"], "pattern": pattern})
+        by_recipe = {recipe: found for (recipe, _), found in reversed(latest.items())}
+        return {key: latest.get(key, by_recipe[key[0]]) for key in wanted if key[0] in by_recipe}
 
     def _artifacts(self) -> Iterator[dict[str, Any]]:
         """The newest first. PyGithub's own class would ask again for each one's run."""

@@ -52,9 +52,10 @@ def plan_release(request: Request, backend: Backend, hours: float, ctx: Context)
             from cuwheels.publish.actions import ActionsRepository
         repository = ActionsRepository()
         url, can_attest = repository.pages_url(), repository.is_public()
-        earlier = repository.earlier_results({str(job["recipe"]) for job in jobs})
-        for job in jobs:
-            job["earlier"] = earlier.get(str(job["recipe"]))
+        keys = [(str(job["recipe"]), str(job["stack"])) for job in jobs]
+        earlier = repository.earlier_results(set(keys))
+        for job, key in zip(jobs, keys, strict=True):
+            job["earlier"] = earlier.get(key)
     if plans:
         check_writable(backend, ctx.events)
     return ReleaseRun(stages[0], stages[1], publish_arguments(plans), url, can_attest)

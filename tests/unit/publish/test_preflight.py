@@ -99,3 +99,12 @@ def test_compile_results_come_only_from_the_default_branch(repository):
     repository.runs = {3: {"head_branch": "other"}, 4: {"head_repository_id": 2}}
     (job,) = preflight("xformers").json["packages"]["wheels"]
     assert job["earlier"] == {"run": 2, "pattern": "results xformers old all 1"}
+
+
+def test_a_stacks_own_compile_results_come_before_newer_ones(repository):
+    own = "results xformers torch2.12.0-cu133"
+    for run, name in enumerate([f"{own} 1-of-2 1", "results xformers other all 1"], start=1):
+        (artifact := repository.artifacts / f"{run}/{name}").mkdir(parents=True)
+        os.utime(artifact, (run, run))
+    (job,) = preflight("xformers").json["packages"]["wheels"]
+    assert job["earlier"] == {"run": 1, "pattern": f"{own} *"}
