@@ -87,6 +87,9 @@ def docker_daemon(base_image):
             finally:
                 daemon.terminate()  # so that it ends its containerd, and unmounts
                 daemon.wait(120)
+                # A container on the host's network leaves this behind.
+                if os.path.ismount(namespace := f"{own}/run/netns/default"):
+                    subprocess.run(["umount", namespace], check=True)
 
 
 @contextmanager
