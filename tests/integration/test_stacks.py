@@ -41,7 +41,7 @@ def test_lock_writes_a_stack_that_other_commands_find(monkeypatch, tmp_path):
     for _ in range(2):
         assert in_process(*command).stdout == f"{path}\n"
     planned = in_process("plan", "flash-attn", "--stack", path.stem, "--json").build
-    assert planned["version"] == "2.8.3+torch2.13.0.cu133"
+    assert planned["version"] == "2.8.3.post2+torch2.13.0.cu133"
     assert planned["python"] == "3.13"
 
     assert in_process("lock", "--torch", "2.13.99", "--cuda", "13.3").code == 1
