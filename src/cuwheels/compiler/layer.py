@@ -80,6 +80,7 @@ def compile_layer(
     use_cache: bool = True,
     others: OtherMachines | None = None,
     rehearsal: Sample | None = None,
+    scheduler: Scheduler | None = None,
 ) -> Iterator[tuple[Workspace, StepServer]]:
     """Yield the workspace with the wrappers switched on, and the server behind them."""
     others = others or OtherMachines()
@@ -94,7 +95,7 @@ def compile_layer(
         kind: StepCache(ctx.cache.directory(kind), others.remote, kind) for kind in STEP_KINDS
     }
     server = StepServer(
-        Scheduler(ctx.limits.cores, ctx.limits.memory),
+        scheduler or Scheduler(ctx.limits.cores, ctx.limits.memory),
         Peaks(
             ctx.cache.directory("peaks") / f"{name}.json",
             unknown=int(plan.recipe.cost.step_memory_gib * GIB),

@@ -149,7 +149,7 @@ class StepServer:
         is_device = request["tool"] in DEVICE_TOOLS
         cache = self.caches.get("steps" if is_device else "objects")
         if key and cache and (files := cache.get(key)):
-            self.stats.add(StepRun(*label, cached=True))
+            self.stats.add(StepRun(*label, cached=True, key=key))
             wrapper.send("cached", files)
             return
         if key and is_device and (files := self._run_on_cluster(wrapper, label, key, identity)):
@@ -157,7 +157,7 @@ class StepServer:
                 cache.put(key, files)
             wrapper.send("cached", files)
             return
-        result = self._run(wrapper, label)
+        result = self._run(wrapper, label, key)
         if key and cache and result["files"]:
             cache.put(key, result["files"])
         text = ""
@@ -184,10 +184,10 @@ class StepServer:
             self.peaks.learn(*label, answer.peak_memory)
             started = max(asked, self._clock() - answer.seconds)
             cost = answer.seconds, answer.cpu_seconds, answer.peak_memory
-            self.stats.add(StepRun(*label, False, *cost, 0, started, started - asked, True))
+            self.stats.add(StepRun(*label, False, *cost, 0, started, started - asked, True, key))
         return files
 
-    def _run(self, wrapper: Connection, label: Label) -> dict[str, Any]:
+    def _run(self, wrapper: Connection, label: Label, key: str | None) -> dict[str, Any]:
         """Run a tool. If it is killed for memory, retry with half as many running in parallel."""
         claim, retries, asked = Claim(self.peaks.expected(*label)), 0, self._clock()
         while True:
@@ -207,7 +207,9 @@ class StepServer:
             retries += 1
         if result["succeeded"]:
             cost = self._clock() - started, result["cpu_seconds"], result["peak_memory"]
-            self.stats.add(StepRun(*label, False, *cost, retries, started, started - asked))
+            self.stats.add(
+                StepRun(*label, False, *cost, retries, started, started - asked, key=key)
+            )
         return result
 
     def _clock(self) -> float:

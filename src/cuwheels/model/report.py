@@ -22,6 +22,8 @@ class StepRun:
     waited: float = 0
     """For a core and for memory."""
     on_cluster: bool = False
+    key: str | None = None
+    """What its result is cached under, if it can be."""
 
 
 @dataclass(frozen=True)
