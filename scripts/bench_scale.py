@@ -14,7 +14,8 @@ from cuwheels.checks.distribution import read_wheel
 from cuwheels.checks.integrity import check_archive
 from cuwheels.checks.target_env import TargetEnv
 from cuwheels.cli.output import show_table
-from cuwheels.compiler.scheduler import Peaks, Scheduler
+from cuwheels.compiler.costs import Costs
+from cuwheels.compiler.scheduler import Scheduler
 from cuwheels.compiler.server import StepServer
 from cuwheels.compiler.step_cache import StepCache, export_results, import_results, step_key
 from cuwheels.compiler.wrapper.protocol import Connection
@@ -27,14 +28,14 @@ from cuwheels.wheel.pack import pack
 
 def steps(directory, count):
     """Through the real server, scheduler and cache, with no compiler behind them."""
-    peaks, cache = Peaks(directory / "peaks", GIB), StepCache(directory / "steps")
-    server = StepServer(Scheduler(2, 16 * GIB), peaks, {"steps": cache}, {"cicc": "digest"})
+    costs, cache = Costs(GIB, directory / "costs"), StepCache(directory / "steps")
+    server = StepServer(Scheduler(2, 16 * GIB), costs, {"steps": cache}, {"cicc": "digest"})
     with server.listening(directory / "socket"):
         for n in range(count):
             with socket.socket(socket.AF_UNIX) as connected:
                 connected.connect(str(directory / "socket"))
                 wrapper = Connection(connected)
-                wrapper.send("request", tool="cicc", source=f"{n}.cu", target="80", identity=[n])
+                wrapper.send("request", tool="cicc", path=f"{n}.cu", target="80", identity=[n])
                 wrapper.receive()
                 cost = {"peak_memory": GIB + n, "cpu_seconds": 1}
                 wrapper.send("finished", {"-o": os.urandom(9999)}, succeeded=1, killed=0, **cost)

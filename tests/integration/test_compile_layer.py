@@ -42,7 +42,7 @@ SAME_FLAGS = ("--objdir-as-tempdir", "--frandom-seed=7", "--compress-mode=size")
 
 def compiled(stats):
     """The tools whose results could have come from the cache, but did not."""
-    return {r.tool for r in stats.runs if not r.cached} - {"preprocess", "fatbinary"}
+    return {r.tool for r in stats.runs if not r.cached} - {"preprocess"}
 
 
 def nvcc(workspace, *flags, directory="out"):

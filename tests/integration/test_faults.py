@@ -140,7 +140,7 @@ def test_a_cubin_that_ptxas_cut_short_is_noticed(workspace):
 
 def test_two_builds_share_a_damaged_cache_while_it_is_pruned(trial, monkeypatch):
     trial.forget_objects()
-    (trial.cache.directory("peaks") / "tiny-ext.json").write_text("[1]")
+    (trial.cache.directory("costs") / "tiny-ext.json").write_text("[1]")
     entries = list(trial.cache.directory("steps").glob("*/*"))
     assert entries
     for entry in entries:

@@ -40,10 +40,10 @@ def test_a_torch_extension_is_checked_and_loaded_but_not_written(tiny, first_bui
 def test_nothing_that_it_caches_reaches_a_real_build(run, kernels):
     script = f"{NVCC} -c a.cu -o a.o\ng++ -fPIC -c b.cpp -o b.o\n{LINK}"
     files = {"a.cu": KERNEL.format("only_rehearsed", "*out = 1;"), "b.cpp": "int rehearsed;"}
-    peaks = kernels.cache.directory("peaks") / "tiny-ext.json"
-    peaks.unlink(missing_ok=True)
+    costs = kernels.cache.directory("costs") / "tiny-ext.json"
+    costs.unlink(missing_ok=True)
     assert run(script, "--rehearse", files=files, cuda={}).code == 0
-    assert not peaks.exists()
+    assert not costs.exists()
     wheel = run(script, files=files, cuda={}).build["wheel"]
     runs = json.loads(Path(f"{wheel}.report.json").read_text())["runs"]
     assert {"a.cu", "b.cpp"} <= {step["source"] for step in runs}

@@ -1,24 +1,23 @@
 """Running a package's own build with every compiler behind the cache and the scheduler."""
 
 import json
-import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from cuwheels.compiler import wrapper
 from cuwheels.compiler.cluster import Cluster, connect_cluster
+from cuwheels.compiler.costs import Costs
 from cuwheels.compiler.remote import Remote, RemoteCache
 from cuwheels.compiler.sample import Sample
-from cuwheels.compiler.scheduler import Peaks, Scheduler
+from cuwheels.compiler.scheduler import Scheduler
 from cuwheels.compiler.server import SourceFile, StepServer, StepStats
 from cuwheels.compiler.step_cache import STEP_KINDS, StepCache
 from cuwheels.compiler.wrapper.protocol import WrapperConfig
 from cuwheels.context import Context, Events, Progress
-from cuwheels.files import write_script
 from cuwheels.model.lock import Lock
 from cuwheels.plan import Plan
 from cuwheels.runners.guard import if_killed
@@ -30,6 +29,8 @@ from cuwheels.units import GIB
 # It would be a generated file's date. This is the date that every unpacked source has.
 FIXED_TIMESTAMP = ('-D__TIMESTAMP__="Tue Jan  1 00:00:00 1980"', "-Wno-builtin-macro-redefined")
 SECONDS_FOR_UPLOADS, SECONDS_FOR_UPLOADS_WHEN_STOPPED = 900, 30
+SHARED_COSTS = "costs-v1"
+MOST_FILES_AHEAD = 64
 PROBE = """\
 #include <string>
 __global__ void fill(float *out) { out[threadIdx.x] = 1; }
@@ -87,19 +88,16 @@ def compile_layer(
     digests = tool_digests(workspace.host_path("cuda")) | {
         "host": gcc_digest(workspace.host_path("tools"))
     }
-    name = plan.name
-    if rehearsal:  # no result or memory peak of it may be taken for a real one
+    if rehearsal:  # no result of it may be taken for a real one
         digests = {tool: f"rehearsal {digest}" for tool, digest in digests.items()}
-        name += ".rehearsal"
     caches = {
         kind: StepCache(ctx.cache.directory(kind), others.remote, kind) for kind in STEP_KINDS
     }
+    name = ".".join(filter(None, [plan.name, plan.variant, rehearsal and "rehearsal"])) + ".json"
+    costs = _known_costs(plan, name, ctx, others.remote)
     server = StepServer(
         scheduler or Scheduler(ctx.limits.cores, ctx.limits.memory),
-        Peaks(
-            ctx.cache.directory("peaks") / f"{name}.json",
-            unknown=int(plan.recipe.cost.step_memory_gib * GIB),
-        ),
+        costs,
         caches if use_cache else {},
         digests,
         others.cluster,
@@ -130,15 +128,41 @@ def compile_layer(
             has_kernels=rehearsal is None,
             is_partial=rehearsal is not None or others.share is not None,
         )
-        # More jobs than cores, so that a step is always ready when a core comes free.
-        jobs = str(ctx.limits.cores + (others.cluster.threads if others.cluster else 0) + 2)
-        env = {
-            "CUWHEELS_FRONT": str(_install_wrapper(workspace, config)),
-            "MAX_JOBS": jobs,
-            "CMAKE_BUILD_PARALLEL_LEVEL": jobs,
-        }
-        with server.listening(Path(socket_dir, "steps")):
-            yield workspace.with_env(env), server
+        cores = ctx.limits.cores + (others.cluster.threads if others.cluster else 0)
+        jobs = str(open_files(cores, costs.has_long_files))
+        env = {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs}
+        try:
+            with server.listening(Path(socket_dir, "steps")):
+                yield _with_wrappers(workspace, config).with_env(env), server
+        finally:
+            if others.remote and server.stats.steps_run:
+                others.remote.upload(f"{SHARED_COSTS}/{name}", _costs_path(name, ctx), replace=True)
+
+
+def open_files(cores: int, has_long_files: bool) -> int:
+    """How many files the build system is to compile at once.
+
+    With more than there are cores, a step is always ready. Where files are known to be
+    long, many more let the scheduler start the longest first.
+    """
+    return cores + 2 + (min(3 * cores, MOST_FILES_AHEAD) if has_long_files else 0)
+
+
+def _known_costs(plan: Plan, name: str, ctx: Context, remote: RemoteCache | None) -> Costs:
+    """What is shipped beside the recipe, and what this and other machines have learned."""
+    costs = Costs(int(plan.recipe.cost.step_memory_gib * GIB), _costs_path(name, ctx))
+    for path in (plan.recipe_file.path.parent / "costs" / name, _costs_path(name, ctx)):
+        with suppress(OSError):
+            costs.merge(path.read_bytes())
+    with suppress(OSError):
+        costs.merge_peaks((ctx.cache.directory("") / "peaks" / name).read_bytes())
+    if remote:
+        costs.merge(remote.download(f"{SHARED_COSTS}/{name}") or b"")
+    return costs
+
+
+def _costs_path(name: str, ctx: Context) -> Path:
+    return ctx.cache.directory("costs") / name
 
 
 def _path_maps(workspace: Workspace) -> list[str]:
@@ -166,8 +190,8 @@ def _link_fixed_dirs(workspace: Workspace, python: str) -> dict[str, str]:
     }
 
 
-def _install_wrapper(workspace: Workspace, config: WrapperConfig) -> Path:
-    """Copy the wrappers' code into the work directory, and return the command that runs it."""
+def _with_wrappers(workspace: Workspace, config: WrapperConfig) -> Workspace:
+    """Put the wrappers' code in the work directory, and run each command under their server."""
     here, there = (
         workspace.host_path("work") / "wrapper",
         workspace.container_path("work") / "wrapper",
@@ -178,12 +202,12 @@ def _install_wrapper(workspace: Workspace, config: WrapperConfig) -> Path:
     )
     (here / "config.json").write_text(json.dumps(asdict(config)))
     (here / "__main__.py").write_text(
-        f"from wrapper.main import main\nmain({str(there / 'config.json')!r})\n"
+        f"from wrapper.fork_server import main\nmain({str(there)!r})\n"
     )
-    write_script(
-        here / "run", f'exec {shlex.join([str(workspace.python), "-IS", str(there)])} "$@"'
-    )
-    return there / "run"
+    if not (here / "client").exists():
+        gcc = workspace.container_path("tools") / "bin/gcc"
+        workspace.run("The toolchain probe", gcc, "wrapper/client.c", "-o", "client", cwd="wrapper")
+    return replace(workspace, launcher=(workspace.python, "-IS", there))
 
 
 def run_package_build(

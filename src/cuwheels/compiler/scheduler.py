@@ -1,134 +1,158 @@
 """Admitting compiler runs so that the cores stay busy and their memory stays within a limit.
 
-A run is admitted by its expected peak. If the real sum is still too high, the newest is stopped and
-retried.
+A run is admitted by its expected peak. If the real sum is still too high, one is stopped and
+retried. Nothing here waits or reads the real time, so a simulation can run it too.
 """
 
-import json
+import bisect
 import threading
 import time
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from pydantic import TypeAdapter
-
-from cuwheels.files import write_atomically
-from cuwheels.units import GIB
+from cuwheels.compiler.costs import Cost, Costs, Label
 
 HEADROOM = 1.1
-SECONDS_BETWEEN_SAVES = 5
-# These need little whatever they compile.
-LIGHT_TOOLS = {"preprocess": GIB // 4, "fatbinary": GIB}
-_STORED = TypeAdapter(dict[str, dict[str, dict[str, int]]])
+# For each second that a file is expected to take, it counts as having waited this many.
+HEAD_START = 10
+# How many of each tool's waiting runs are looked at, so that a long queue costs no time.
+LOOKAHEAD = 16
 
 
 @dataclass(eq=False)
 class Claim:
     """One run's share of the machine."""
 
-    expected: int
+    label: Label
+    costs: Costs
+    on_start: Callable[[], None]
+    rank: float
+    """The lowest goes first."""
+    least: int = 0
+    """For a retry: it is known to need this much."""
     max_neighbours: int | None = None
-    """After it was killed for memory: how many other runs may run in parallel with its retry."""
+    """After the kernel killed it: how many other runs may run in parallel with its retry."""
+    expected: Cost = field(default=Cost(0))
+    started: float = 0
     used: int = 0
+    highest: int = 0
+    """Since it started, or since it fell."""
+    fell_at: float | None = None
+    """When it gave back most of its memory, as cicc does at the end of its C++ front end."""
     neighbours: int = 0
     """The most other runs that it has shared the machine with."""
+    passed: "Claim | None" = None
+    """The waiting run that it was let past."""
     is_preempted: bool = False
 
     @property
     def reserved(self) -> int:
-        return max(self.expected, self.used)
+        if self.fell_at is not None and self.expected.later_memory:
+            return max(int(HEADROOM * self.expected.later_memory), self.used)
+        return max(int(HEADROOM * self.expected.memory), self.least, self.used)
+
+    def retry(self, peak: int) -> "Claim":
+        """The next try of a run that was stopped, or that the kernel killed."""
+        least, neighbours = max(self.least, int(HEADROOM * peak)), self.max_neighbours
+        if not self.is_preempted:
+            least, neighbours = max(self.least, 2 * peak), self.neighbours // 2
+        return Claim(self.label, self.costs, self.on_start, self.rank, least, neighbours)
+
+
+def rank_of(costs: Costs, source: str, first_seen: float) -> float:
+    """Long files go first, so that none is left for the end. Any file's turn comes in time."""
+    return first_seen - HEAD_START * costs.file_seconds(source)
 
 
 class Scheduler:
-    def __init__(self, cores: int, memory: int) -> None:
-        self.cores = cores
-        self.memory = memory
-        self._changed = threading.Condition()
-        self._waiting: list[Claim] = []
+    def __init__(
+        self, cores: int, memory: int, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.cores, self.memory, self.clock = cores, memory, clock
+        self._lock = threading.Lock()
+        self._waiting: dict[str, list[Claim]] = defaultdict(list)
         self._running: list[Claim] = []
+        self._blocked: Claim | None = None
 
-    def acquire(self, claim: Claim) -> None:
-        with self._changed:
-            self._waiting.append(claim)
+    def submit(self, claim: Claim) -> None:
+        """Call the claim's `on_start` when its turn comes, which may be at once."""
+        with self._lock:
+            bisect.insort(self._waiting[claim.label[0]], claim, key=_rank)
             self._admit()
-            self._changed.wait_for(lambda: claim in self._running)
 
     def release(self, claim: Claim) -> None:
-        with self._changed:
+        with self._lock:
             self._running.remove(claim)
             self._admit()
 
     def may_continue(self, claim: Claim, used: int) -> bool:
-        """Record a run's memory. When the sum is too high, the newest run has to give way."""
-        with self._changed:
-            claim.used = used
+        """Record a run's memory. When the sum is too high, one run has to give way."""
+        with self._lock:
+            claim.used, claim.highest = used, max(claim.highest, used)
+            # A dip before the expected peak is not the fall that follows it.
+            has_peaked = claim.highest > claim.expected.memory / 4
+            if claim.fell_at is None and has_peaked and used < claim.highest / 2:
+                claim.fell_at, claim.highest = self.clock(), used
+                self._admit()
             staying = [other for other in self._running if not other.is_preempted]
             if len(staying) > 1 and sum(other.used for other in staying) > self.memory:
-                staying[-1].is_preempted = True
+                # The oldest always stays, so the build always moves on.
+                max(staying[1:], key=self._memory_per_second).is_preempted = True
             return not claim.is_preempted
 
     def load(self) -> tuple[int, int]:
         """How many runs are under way, and the memory that they use."""
-        with self._changed:
+        with self._lock:
             return len(self._running), sum(claim.used for claim in self._running)
 
-    def _admit(self) -> None:
-        # A small run may pass a large one. That cannot starve it: the build system has only so
-        # many jobs, and they all end up waiting here.
-        for claim in list(self._waiting):
-            if self._fits(claim):
-                self._waiting.remove(claim)
-                self._running.append(claim)
-                for running in self._running:
-                    running.neighbours = max(running.neighbours, len(self._running) - 1)
-                self._changed.notify_all()
+    def _memory_per_second(self, claim: Claim) -> float:
+        """What stopping it would free, for the work that would be lost."""
+        return claim.used / (1 + self.clock() - claim.started)
 
-    def _fits(self, claim: Claim) -> bool:
-        if not self._running:
-            return True  # an estimate must never block a build for good
-        together = [*self._running, claim]
-        return (
-            len(together) <= self.cores
-            and sum(other.reserved for other in together) <= self.memory
-            and all(
-                c.max_neighbours is None or len(together) - 1 <= c.max_neighbours for c in together
-            )
+    def _admit(self) -> None:
+        while len(self._running) < self.cores and (claim := self._next()):
+            self._waiting[claim.label[0]].remove(claim)
+            self._running.append(claim)
+            claim.started = self.clock()
+            for running in self._running:
+                running.neighbours = max(running.neighbours, len(self._running) - 1)
+            claim.on_start()
+
+    def _next(self) -> Claim | None:
+        """The first in line if it fits, or else one that may pass it.
+
+        Those that pass must together leave room for it. So it starts, at the latest, when the
+        runs that were there before it have ended.
+        """
+        line = [claim for queue in self._waiting.values() for claim in queue[:LOOKAHEAD]]
+        if not line:
+            return None
+        line.sort(key=_rank)
+        first = self._blocked or line[0]
+        free = self.memory - sum(claim.reserved for claim in self._running)
+        # An estimate must never block a build for good.
+        if self._fits(first, free) or not self._running:
+            self._blocked = None
+            return first
+        self._blocked = first
+        passers = [claim for claim in self._running if claim.passed is first]
+        if first.max_neighbours is not None and len(passers) >= first.max_neighbours:
+            return None
+        spare = self.memory - first.reserved - sum(claim.reserved for claim in passers)
+        for claim in line:
+            if claim is not first and self._fits(claim, min(free, spare)):
+                claim.passed = first
+                return claim
+        return None
+
+    def _fits(self, claim: Claim, free: int) -> bool:
+        claim.expected = claim.costs.expected(*claim.label)  # more is known than when it came
+        return claim.reserved <= free and all(
+            each.max_neighbours is None or len(self._running) <= each.max_neighbours
+            for each in (*self._running, claim)
         )
 
 
-class Peaks:
-    """One recipe's memory peaks in earlier runs, in bytes, by tool, source file and target."""
-
-    def __init__(self, path: Path, unknown: int) -> None:
-        self._path = path
-        self._unknown = unknown
-        self._lock = threading.RLock()
-        self._next_save = 0.0
-        try:
-            self._peaks = _STORED.validate_json(path.read_bytes())
-        except (OSError, ValueError):
-            self._peaks = {}
-        self._highest = {
-            tool: max((peak for each in by_source.values() for peak in each.values()), default=0)
-            for tool, by_source in self._peaks.items()
-        }
-
-    def expected(self, tool: str, source: str, target: str) -> int:
-        with self._lock:
-            if by_target := self._peaks.get(tool, {}).get(source):
-                return int(HEADROOM * by_target.get(target, max(by_target.values())))
-            return max(LIGHT_TOOLS.get(tool, self._unknown), self._highest.get(tool, 0))
-
-    def learn(self, tool: str, source: str, target: str, peak: int) -> None:
-        with self._lock:
-            by_target = self._peaks.setdefault(tool, {}).setdefault(source, {})
-            by_target[target] = max(peak, by_target.get(target, 0))
-            self._highest[tool] = max(peak, self._highest.get(tool, 0))
-            if time.monotonic() >= self._next_save:
-                self.save()
-
-    def save(self) -> None:
-        with self._lock, suppress(OSError):  # they are only hints
-            self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
-            write_atomically(self._path, json.dumps(self._peaks).encode())
+def _rank(claim: Claim) -> float:
+    return claim.rank

@@ -6,12 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from cuwheels.compiler.cluster import Cluster, Task
-from cuwheels.compiler.scheduler import Claim, Peaks, Scheduler
+from cuwheels.compiler.costs import Cost, Costs, Label
+from cuwheels.compiler.scheduler import HEADROOM, Claim, Scheduler, rank_of
 from cuwheels.compiler.step_cache import StepCache, pack_entry, step_key, unpack_entry
 from cuwheels.compiler.wrapper.protocol import Connection, Files
 from cuwheels.errors import BuildFailed
@@ -21,7 +22,6 @@ from cuwheels.units import GIB
 DEVICE_TOOLS = ("cicc", "ptxas")
 JOURNAL_FORMAT = 1
 MOST_CONNECTIONS = 2**16
-Label = tuple[str, str, str]  # the tool, the source file and the target
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class StepStats:
 @dataclass
 class StepServer:
     scheduler: Scheduler
-    peaks: Peaks
+    costs: Costs
     caches: dict[str, StepCache]
     """By kind; empty if nothing is to be cached."""
     tool_digests: dict[str, str]
@@ -87,6 +87,7 @@ class StepServer:
     stats: StepStats = field(default_factory=StepStats)
     failure: OSError | None = None
     """An error of the cache's disk. The wrapper only sees us hang up, and so fails the build."""
+    _first_seen: dict[str, float] = field(default_factory=dict)
 
     @contextmanager
     def listening(self, path: Path) -> Iterator[None]:
@@ -116,7 +117,7 @@ class StepServer:
                 raise
             finally:
                 server.shutdown()
-                self.peaks.save()
+                self.costs.save()
 
     def _answer(self, wrapper: Connection) -> None:
         request = wrapper.receive()
@@ -142,9 +143,10 @@ class StepServer:
 
     def _serve(self, wrapper: Connection, request: dict[str, Any]) -> None:
         label, identity = (
-            (request["tool"], request["source"], request["target"]),
+            (request["tool"], Path(request["path"]).name, request["target"]),
             request["identity"],
         )
+        self._first_seen.setdefault(request["path"], self.scheduler.clock())
         key = identity and step_key(self.tool_digests[request["tool"]], identity)
         is_device = request["tool"] in DEVICE_TOOLS
         cache = self.caches.get("steps" if is_device else "objects")
@@ -157,7 +159,8 @@ class StepServer:
                 cache.put(key, files)
             wrapper.send("cached", files)
             return
-        result = self._run(wrapper, label, key)
+        rank = rank_of(self.costs, label[1], self._first_seen[request["path"]])
+        result = self._run(wrapper, label, key, rank)
         if key and cache and result["files"]:
             cache.put(key, result["files"])
         text = ""
@@ -178,39 +181,51 @@ class StepServer:
         sent, asked = wrapper.receive(), self._clock()
         inputs = pack_entry(key, sent.pop("files"))
         task = Task(self.cluster.toolchain, label[0], key, identity, sent["names"], inputs)
-        answer = self.cluster.run(task, self.peaks.expected(*label))
+        answer = self.cluster.run(task, int(HEADROOM * self.costs.expected(*label).memory))
         files = unpack_entry(key, answer.entry) if answer and answer.entry else None
         if answer and files:
-            self.peaks.learn(*label, answer.peak_memory)
             started = max(asked, self._clock() - answer.seconds)
             cost = answer.seconds, answer.cpu_seconds, answer.peak_memory
-            self.stats.add(StepRun(*label, False, *cost, 0, started, started - asked, True, key))
+            self._record(StepRun(*label, False, *cost, 0, started, started - asked, True, key))
         return files
 
-    def _run(self, wrapper: Connection, label: Label, key: str | None) -> dict[str, Any]:
-        """Run a tool. If it is killed for memory, retry with half as many running in parallel."""
-        claim, retries, asked = Claim(self.peaks.expected(*label)), 0, self._clock()
+    def _run(
+        self, wrapper: Connection, label: Label, key: str | None, rank: float
+    ) -> dict[str, Any]:
+        """Run a tool, and again if it is stopped or killed for memory while others run."""
+        turn, retries, asked = threading.Semaphore(0), 0, self._clock()
+        claim = Claim(label, self.costs, turn.release, rank)
         while True:
-            self.scheduler.acquire(claim)
+            self.scheduler.submit(claim)
+            turn.acquire()
             started = self._clock()
             try:
                 wrapper.send("run")
                 while (result := wrapper.receive())["kind"] == "memory":
                     allowed = self.scheduler.may_continue(claim, result["used"])
                     wrapper.send("continue" if allowed else "yield")
+                if result["succeeded"]:  # first, so that the next run is admitted by it
+                    run = replace(self._measured(claim, result), key=key, retries=retries)
+                    self._record(replace(run, started=started, waited=started - asked))
             finally:
                 self.scheduler.release(claim)
-            self.peaks.learn(*label, result["peak_memory"])
             if not result["killed"] or claim.neighbours == 0:
                 break
-            claim = Claim(max(claim.expected, 2 * result["peak_memory"]), claim.neighbours // 2)
+            claim = claim.retry(result["peak_memory"])
             retries += 1
-        if result["succeeded"]:
-            cost = self._clock() - started, result["cpu_seconds"], result["peak_memory"]
-            self.stats.add(
-                StepRun(*label, False, *cost, retries, started, started - asked, key=key)
-            )
         return result
+
+    def _measured(self, claim: Claim, result: dict[str, Any]) -> StepRun:
+        now, cpu_seconds = self.scheduler.clock(), result["cpu_seconds"]
+        run = StepRun(*claim.label, False, now - claim.started, cpu_seconds, result["peak_memory"])
+        if claim.fell_at is None:
+            return run
+        later = cpu_seconds * (now - claim.fell_at) / run.seconds
+        return replace(run, later_memory=claim.highest, later_cpu_seconds=later)
+
+    def _record(self, run: StepRun) -> None:
+        self.stats.add(run)
+        self.costs.learn((run.tool, run.source, run.target), Cost.of(run))
 
     def _clock(self) -> float:
         return time.monotonic() - self.stats.began

@@ -24,6 +24,9 @@ class StepRun:
     on_cluster: bool = False
     key: str | None = None
     """What its result is cached under, if it can be."""
+    later_memory: int = 0
+    """Its peak after it gave back most of its memory; 0 if it never did."""
+    later_cpu_seconds: float = 0
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ from pathlib import Path
 from cuwheels.runners.guard import if_killed
 from cuwheels.runners.runner import FIXED_ROOT, Job, Mount, RunnerUnavailable
 
+# Podman allows 2,048 tasks by default, which a build on a large machine passes.
+NO_TASK_LIMIT = "--pids-limit=0"
 QUICK, SLOW = 30, 600
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 TRIAL = f'read -r id <{BOOT_ID}; echo "$id" >kernel; [ -S ../socket/steps ] && : >socket'
@@ -174,7 +176,8 @@ def flag_choices(engine: Engine) -> list[tuple[str, ...]]:
     kinds = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
     hard = {name: resource.getrlimit(kind)[1] for name, kind in kinds.items()}
     limits = [f"--ulimit={name}={min(n, 4096) if n > 0 else 4096}" for name, n in hard.items()]
-    return [(), (*limits,), (*limits, "--runtime=runc")] if engine.is_podman else [()]
+    choices = [(), (*limits,), (*limits, "--runtime=runc")]
+    return [(NO_TASK_LIMIT, *flags) for flags in choices] if engine.is_podman else [()]
 
 
 def _mount(mount: Mount) -> str:

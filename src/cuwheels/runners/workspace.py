@@ -39,6 +39,8 @@ class Workspace:
     env: dict[str, str] = field(default_factory=dict)
     interpreter: Path | None = None
     """Only if it is not the `bin/python` of the "python" directory."""
+    launcher: tuple[str | Path, ...] = ()
+    """A command that each command is passed to."""
 
     def host_path(self, role: str) -> Path:
         return self.mounts[role].host
@@ -76,9 +78,8 @@ class Workspace:
     ) -> ExitStatus:
         """Run a command in the work directory, or in `cwd` below it."""
         start = self.log.stat().st_size if self.log.exists() else 0
-        job = Job(
-            argv, self.container_path("work") / cwd, self.env, list(self.mounts.values()), gpu
-        )
+        directory, mounts = self.container_path("work") / cwd, list(self.mounts.values())
+        job = Job((*self.launcher, *argv), directory, self.env, mounts, gpu)
         return ExitStatus(run_job(self.runner, job, self.log, tick), self.log, start)
 
     def run(

@@ -8,7 +8,8 @@ from dataclasses import asdict
 
 import pytest
 
-from cuwheels.compiler.scheduler import Peaks, Scheduler
+from cuwheels.compiler.costs import Costs
+from cuwheels.compiler.scheduler import Scheduler
 from cuwheels.compiler.server import StepServer
 from cuwheels.compiler.step_cache import StepCache
 from cuwheels.compiler.wrapper.protocol import WrapperConfig
@@ -33,7 +34,11 @@ exec(source.read_text())
 output.write_text("result")
 note("end")
 """
-WRAPPER = "from cuwheels.compiler.wrapper.main import main; main('config.json')"
+WRAPPER = """
+import json, sys
+from cuwheels.compiler.wrapper.main import WrapperConfig, run_tool
+print(run_tool(sys.argv[1:], WrapperConfig(**json.load(open("config.json")))))
+"""
 
 
 @pytest.fixture
@@ -46,8 +51,9 @@ def serve(tmp_path, tmp_path_factory):
 
     @contextmanager
     def serving(cores=2, memory=1000 * MIB, unknown=MIB):
-        peaks, cache = Peaks(tmp_path / "peaks", unknown), StepCache(tmp_path / "steps")
-        server = StepServer(Scheduler(cores, memory), peaks, {"steps": cache}, {"ptxas": "digest"})
+        costs, cache = Costs(unknown, tmp_path / "costs"), StepCache(tmp_path / "steps")
+        costs.save()  # which reads what an earlier server learned
+        server = StepServer(Scheduler(cores, memory), costs, {"steps": cache}, {"ptxas": "digest"})
         with server.listening(socket):
             yield server
         socket.unlink()
@@ -63,8 +69,9 @@ def run_steps(directory, **scripts):
         (directory / f"{name}.ptx").write_text(f"{script}  # {name}")
         command = [sys.executable, "-c", WRAPPER, "./ptxas", f"{name}.ptx", "-o", f"{name}.cubin"]
         env = {"CUWHEELS_SOURCE": name}
-        wrappers.append(subprocess.Popen(command, cwd=directory, env=env, stderr=subprocess.PIPE))
-    results = [(wrapper.communicate()[1].decode(), wrapper.returncode) for wrapper in wrappers]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        wrappers.append(subprocess.Popen(command, cwd=directory, env=env, **pipes))
+    results = [(errors, int(code)) for code, errors in map(subprocess.Popen.communicate, wrappers)]
     return results, (directory / "journal").read_text().split()
 
 

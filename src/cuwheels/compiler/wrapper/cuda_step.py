@@ -1,4 +1,4 @@
-"""Reading a cicc, ptxas or cudafe++ command as a pure step: arguments and files in, files out."""
+"""Reading the command of a tool of nvcc's as a pure step: arguments and files in, files out."""
 
 import hashlib
 import os
@@ -22,6 +22,11 @@ DEBUG_FLAGS = {"-g", "-debug-compile", "--device-debug"}
 # Line information resolves relative names against the working directory.
 _LINE_INFO = {"-generate-line-info", "--generate-line-info", "-lineinfo"}
 TUNING_VARIABLES = re.compile(r"(LIB)?NVVM(?!IR_LIBRARY_DIR)|NV_|OCG|PTXAS|CICC(?!_PATH)")
+_FATBIN_IMAGE = re.compile(r"(--image3=kind=(?:elf|ptx),sm=\w+),file=([^,]+)")
+_FATBIN_OUTPUT = re.compile(r"(--create|--embedded-fatbin)=(.+)")
+_FATBIN_SETTING = re.compile(r"--?(64|device-c|compress[\w=-]*|(ident|(cicc-)?cmdline)=.*)")
+_FATBIN_MAGIC = b"\x50\xed\x55\xba"
+_EMBEDDED_FATBIN_END = b"#undef __CUDAFATBINSECTION\n#ifdef __cplusplus\n}\n#endif\n"
 CUT_SHORT = b"cuwheels: error: ptxas wrote only part of its cubin: No space left on device\n"
 # Of the segment and section tables: both offsets, then the size and count of each one's entries.
 _ELF_HEADER = struct.Struct("<32xQQ6xHHHH2x")
@@ -61,6 +66,8 @@ class CudaStep:
 
     def collect(self) -> Files:
         files = {role: path.read_bytes() for role, path in self.outputs.items()}
+        if self.tool == "fatbinary" and not all(map(_is_whole_fatbin, files.values())):
+            return {}
         return self._rename(files, to_roles=True)
 
     def restore(self, files: Files) -> None:
@@ -81,6 +88,8 @@ class CudaStep:
 
 def parse_cuda_step(tool: str, args: list[str]) -> CudaStep | None:
     """Return None unless every file that the call reads or writes is accounted for."""
+    if tool == "fatbinary":
+        return _parse_fatbinary(args)
     if tool not in INPUT_SUFFIX or DEBUG_FLAGS & set(args):
         return None
     arguments: list[str] = []
@@ -110,6 +119,34 @@ def parse_cuda_step(tool: str, args: list[str]) -> CudaStep | None:
     if "source" not in inputs or not outputs or not all(p.is_file() for p in inputs.values()):
         return None
     return CudaStep(tool, arguments, inputs, outputs, unused_output)
+
+
+def _parse_fatbinary(args: list[str]) -> CudaStep | None:
+    """Its files are joined to their options. Compressing them can take seconds."""
+    arguments: list[str] = []
+    inputs: dict[str, Path] = {}
+    outputs: dict[str, Path] = {}
+    for word in args:
+        if image := _FATBIN_IMAGE.fullmatch(word):
+            arguments.append(image[1])
+            inputs[str(len(inputs))] = Path(image[2])
+        elif output := _FATBIN_OUTPUT.fullmatch(word):
+            arguments.append(output[1])
+            outputs[output[1]] = Path(output[2])
+        elif _FATBIN_SETTING.fullmatch(word):
+            arguments.append(word)
+        else:
+            return None
+    if not inputs or not outputs or not all(path.is_file() for path in inputs.values()):
+        return None
+    return CudaStep("fatbinary", arguments, inputs, outputs, None)
+
+
+def _is_whole_fatbin(content: bytes) -> bool:
+    """Check either of fatbinary's outputs. It ignores a failed write, and exits with 0."""
+    if content.startswith(_FATBIN_MAGIC):
+        return len(content) == 16 + int.from_bytes(content[8:16], "little")
+    return content.endswith(_EMBEDDED_FATBIN_END)
 
 
 def has_cut_its_cubin_short(tool: str, args: list[str]) -> bool:

@@ -1,10 +1,8 @@
 """What a wrapper does in place of its tool."""
 
-import json
 import os
 import shlex
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -24,25 +22,28 @@ from .watch import ToolResult, run_watched
 SOURCE_VARIABLE = "CUWHEELS_SOURCE"
 
 
-def main(config_file: str) -> None:
-    config = WrapperConfig(**json.loads(Path(config_file).read_text()))
-    tool, *args = sys.argv[1:]
+def run_tool(command: list[str], config: WrapperConfig) -> int:
+    """Return the tool's exit code, or minus the signal that killed it."""
+    tool, *args = command
     name = Path(tool).name.removesuffix(".real").rpartition("-")[2]
     try:
         if name == "nvcc":
-            code = _nvcc(tool, args, config)
-        elif name in ("gcc", "g++"):
-            code = _host_compiler(tool, args, config)
-        else:
-            code = _cuda_tool(name, tool, args, config)
+            return _nvcc(tool, args, config)
+        if name in ("gcc", "g++"):
+            return _host_compiler(tool, args, config)
+        return _cuda_tool(name, tool, args, config)
     except (ConnectionError, FileNotFoundError) as error:
-        sys.exit(f"cuwheels: {name} was stopped: {error}")
-    if code < 0:
-        # Die as the tool did, so that nvcc reports the crash in its usual words.
-        if -code != signal.SIGKILL:
-            signal.signal(-code, signal.SIG_DFL)
-        os.kill(os.getpid(), -code)
-    sys.exit(code)
+        return _refuse(f"{name} was stopped: {error}")
+
+
+def warm_up(config: WrapperConfig) -> None:
+    """Read a usual call once, so that every fork finds its patterns compiled."""
+    args = ["-c", "-O2", "-MD", "-x", "c", __file__, "-o", os.devnull]
+    flags.host_arguments(args, config)
+    flags.native_option(args)
+    flags.nvcc_arguments(args, config, Path())
+    parse_host_call("gcc", args)
+    HostStep(HostCall("gcc", args, [], __file__, ""), "", [__file__], Path()).identity()
 
 
 def _nvcc(tool: str, args: list[str], config: WrapperConfig) -> int:
@@ -58,9 +59,7 @@ def _nvcc(tool: str, args: list[str], config: WrapperConfig) -> int:
     scratch = Path(tempfile.gettempdir(), flags.scratch_name(args))
     scratch.mkdir(exist_ok=True)
     try:
-        code = subprocess.call(
-            [tool, *flags.nvcc_arguments(args, config, scratch)], close_fds=False
-        )
+        code = subprocess.call([tool, *flags.nvcc_arguments(args, config, scratch)])
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     return _reported(source, code, config)
@@ -77,8 +76,8 @@ def _cuda_tool(name: str, tool: str, args: list[str], config: WrapperConfig) -> 
 def _host_compiler(tool: str, args: list[str], config: WrapperConfig) -> int:
     expanded = expand_gcc(args)
     if native := flags.native_option(expanded):
-        sys.exit(
-            f"cuwheels: error: {native} builds for this machine's own processor, so the wheel "
+        return _refuse(
+            f"error: {native} builds for this machine's own processor, so the wheel "
             "would differ between machines and crash on some. Patch the package to leave it out."
         )
     command = [tool, *flags.host_arguments(args, config), *config.host_flags]
@@ -90,7 +89,7 @@ def _host_compiler(tool: str, args: list[str], config: WrapperConfig) -> int:
         )
         if "-" in args or not os.environ[SOURCE_VARIABLE]:
             # A question such as --version, or input that cannot be replayed.
-            os.execv(tool, command)
+            return subprocess.call(command)
     if source and not _is_taken(source, expanded, config, is_cuda=False):
         return _write_empty_object(tool, expanded)
     if "-c" in expanded and (option := flags.newer_processor(expanded, config)):
@@ -157,7 +156,7 @@ def _scheduled(
     server.send(
         "request",
         tool=name,
-        source=Path(os.environ.get(SOURCE_VARIABLE, "")).name,
+        path=os.environ.get(SOURCE_VARIABLE, ""),
         target=flags.value_of(command, "-arch") or "",
         identity=identity,
     )
@@ -205,6 +204,10 @@ def _connect(config: WrapperConfig) -> Connection:
     connected = socket.socket(socket.AF_UNIX)
     connected.connect(config.socket)
     return Connection(connected)
+
+
+def _refuse(message: str) -> int:
+    return _replay(ToolResult(1, b"", os.fsencode(f"cuwheels: {message}\n")))
 
 
 def _replay(outcome: ToolResult) -> int:

@@ -1,0 +1,35 @@
+"""What the wrappers add to each call: many trivial C++ files, beside plain g++."""
+
+import uuid
+
+from sampling import plan_of, sample_workspace
+
+from cuwheels.cli.output import show_table
+from cuwheels.compiler.layer import compile_layer
+from cuwheels.machine import cpu_seconds
+
+FILES = 300
+
+
+def wrapper_cost(ctx):
+    """The CPU time includes cuwheels' own process, and starting the sandbox once."""
+    plan = plan_of("causal-conv1d")
+    with sample_workspace(plan, [], ctx) as workspace:
+        for n in range(FILES):
+            text = f"// {uuid.uuid4()}\nint f{n}() {{ return {n}; }}\n"
+            (workspace.host_path("work") / f"{n}.cpp").write_text(text)
+
+        def cost(workspace, compiler):
+            script = f"for n in {{0..{FILES - 1}}}; do {compiler} -fPIC -MMD -c $n.cpp; done"
+            before = cpu_seconds()
+            workspace.run("The benchmark", "bash", "-ec", script)
+            return (cpu_seconds() - before) / FILES
+
+        plain = cost(workspace, f"{plan.platform.triplet}-g++")
+        with compile_layer(plan, workspace, ctx) as (wrapped, _):
+            cold, warm = cost(wrapped, "g++"), cost(wrapped, "g++")
+    rows = [("", "CPU s a call", "over plain g++", "target"), ("plain g++", f"{plain:.4f}", "", "")]
+    for name, seconds, target in [("cold", cold, "+0.05"), ("warm", warm, "+0")]:
+        rows.append((f"cuwheels, {name}", f"{seconds:.4f}", f"{seconds - plain:+.4f}", target))
+    print(f"\n{FILES} trivial C++ files")
+    show_table(rows)

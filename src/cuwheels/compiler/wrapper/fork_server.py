@@ -1,0 +1,101 @@
+"""Running a build's command, and forking a wrapper for each compiler call that client.c hands over.
+
+A fork needs no start-up, and shares most of its memory with the other wrappers.
+"""
+
+import fcntl
+import gc
+import json
+import os
+import select
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from .main import run_tool, warm_up
+from .protocol import WrapperConfig
+
+_HEADER = struct.Struct("3i")  # the umask, the number of arguments, and the size of what follows
+_PEER = struct.Struct("3i")  # its process, user and group
+_CODE = struct.Struct("i")
+
+
+def main(directory: str) -> NoReturn:
+    config = WrapperConfig(**json.loads(Path(directory, "config.json").read_text()))
+    # An abstract name leaves no file behind, and is not bound by the length of a path.
+    name = f"cuwheels-{os.urandom(16).hex()}"
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(f"\0{name}")
+    listener.listen(socket.SOMAXCONN)
+    ended, on_signal = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(on_signal, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda number, frame: None)
+    own = {"CUWHEELS_FRONT": f"{directory}/client", "CUWHEELS_FORK_SERVER": name}
+    job = subprocess.Popen(sys.argv[1:], env=os.environ | own)
+    warm_up(config)
+    gc.freeze()  # or each fork's collector would copy every page
+    while True:
+        if ended in select.select([listener, ended], [], [])[0]:
+            os.read(ended, 4096)
+            _reap(job.pid)
+            continue
+        with listener.accept()[0] as client:
+            if _is_own_user(client) and os.fork() == 0:
+                listener.close()
+                _answer(client, config)
+
+
+def _reap(job: int) -> None:
+    """Collect the children that have ended, which counts their CPU time. End with the job."""
+    while (child := os.waitpid(-1, os.WNOHANG))[0]:
+        if child[0] == job:
+            code = os.waitstatus_to_exitcode(child[1])
+            os._exit(code if code >= 0 else 128 - code)
+
+
+def _is_own_user(client: socket.socket) -> bool:
+    """With the host runner, any user of the machine can reach the socket."""
+    peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
+    return bool(_PEER.unpack(peer)[1] == os.getuid())
+
+
+def _answer(client: socket.socket, config: WrapperConfig) -> NoReturn:
+    code = 1
+    try:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        code = run_tool(_take_place_of(client), config)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        with suppress(OSError):
+            client.send(_CODE.pack(code))
+        os._exit(0)
+
+
+def _take_place_of(client: socket.socket) -> list[str]:
+    """Adopt the client's streams, directory and environment, and return its command."""
+    header, (*streams, directory), _, _ = socket.recv_fds(client, _HEADER.size, 4)
+    umask, count, size = _HEADER.unpack(header)
+    words = client.recv(size, socket.MSG_WAITALL).split(b"\0")
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+    os.fchdir(directory)
+    for descriptor in (*streams, directory):
+        os.close(descriptor)
+    os.umask(umask)
+    wanted = dict(word.split(b"=", 1) for word in words[count:] if word.find(b"=") > 0)
+    for name in os.environb.keys() - wanted.keys():
+        del os.environb[name]
+    os.environb.update(wanted)
+    # If the client is killed, its hang-up raises SIGIO, which ends this process and its tool.
+    os.setpgid(0, 0)
+    fcntl.fcntl(client, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(client, fcntl.F_SETFL, os.O_ASYNC)
+    return [os.fsdecode(word) for word in words[:count]]
