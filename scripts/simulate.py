@@ -1,80 +1,44 @@
-"""SIMULATE a build's wall time on more cores, from the step times in its report.
+"""SIMULATE a build on another machine, from the time and memory of the steps in its report.
 
-The model keeps the recorded CPU times, gives every core enough memory, and leaves out whatever the
-report does not time: starting the build system, packing and verifying.
+It leaves out starting the build system, linking, packing and verifying.
 """
 
 import argparse
-import heapq
-import itertools
 import json
-from collections import defaultdict
 from pathlib import Path
 
+from virtual_build import ScheduledBuild, best_stock, stages_of
+
 from cuwheels.cli.output import show_table
+from cuwheels.compiler.costs import Cost, Costs
 from cuwheels.compiler.server import DEVICE_TOOLS
+from cuwheels.model.report import StepRun
+from cuwheels.units import GIB
+
+HEADING = ("", "cores", "GiB", "minutes", "cores busy", "stock's minutes", "at", "share")
 
 
-def every_run(report, journals):
-    """A resumed build's report lacks the times of the earlier builds' steps."""
-    builds = [[json.loads(line) for line in path.read_text().splitlines()] for path in journals]
-    found = defaultdict(list)
-    for runs in [*builds, report["runs"]]:
-        by_kind = defaultdict(list)
-        for run in runs:
-            if not run["cached"]:
-                by_kind[run["source"], run["tool"], run["target"]].append(run)
-        for kind, own in by_kind.items():
-            found[kind].append(own)
-    return [run for tries in found.values() for run in max(tries, key=cpu_seconds)]
-
-
-def cpu_seconds(runs):
-    return sum(run["cpu_seconds"] for run in runs)
-
-
-def chains_by_file(runs, targets):
-    """For each file: chains of steps that run side by side, and the chain that then follows."""
-    seconds = defaultdict(lambda: defaultdict(float))
+def costs_of(runs):
+    costs = Costs(GIB)
     for run in runs:
-        seconds[run["source"]][run["tool"]] += run["cpu_seconds"]
-    recorded = len({run["target"] for run in runs if run["tool"] == "ptxas"})
-    for tools in seconds.values():
-        if "link" in tools:
-            continue
-        # The host pass preprocesses once, and so does each target's.
-        preprocess, scale = tools["preprocess"] / (recorded + 1), targets / recorded
-        device = [preprocess, tools["cicc"] / recorded, tools["ptxas"] / recorded]
-        chains = [[preprocess, tools["cudafe++"]], *[device] * targets]
-        yield chains, [tools["fatbinary"] * scale, tools["host"]]
+        if not run.cached:
+            costs.learn((run.tool, run.source, run.target), Cost.of(run))
+    return costs
 
 
-def wall_time(files, cores):
-    """Steps start in the order in which they become ready, with cores + 2 files open at once."""
-    unopened, ready, running, now = list(files), [], [], 0.0
-    tie_breaker = itertools.count()
+def sources_of(runs):
+    """In the order in which the build took them up."""
+    return list(dict.fromkeys(run.source for run in runs if run.tool == "host"))
 
-    def open_file():
-        chains, tail = unopened.pop(0)
-        state = {"left": len(chains), "tail": tail}
-        ready.extend((list(chain), state) for chain in chains)
 
-    for _ in range(min(len(unopened), cores + 2)):
-        open_file()
-    while ready or running:
-        while ready and len(running) < cores:
-            chain, state = ready.pop(0)
-            heapq.heappush(running, (now + chain.pop(0), next(tie_breaker), chain, state))
-        now, _, chain, state = heapq.heappop(running)
-        if chain:
-            ready.append((chain, state))
-            continue
-        state["left"] -= 1
-        if state["left"] == 0:
-            ready.append((list(state["tail"]), state))
-        elif state["left"] < 0 and unopened:
-            open_file()
-    return now
+def comparison(name, files, cores, gib, known):
+    """One row under HEADING: cuwheels beside stock at its best setting that is not killed."""
+    ours = ScheduledBuild(files, cores, int(gib * GIB), known).run()
+    (jobs, threads), stock = best_stock(files, cores, gib * GIB)
+    row = [name, str(cores), f"{gib:g}"]
+    row += [f"{ours.seconds / 60:.1f}", f"{ours.busy_cores:.1f}"] if ours else ["killed", ""]
+    row += [f"{stock.seconds / 60:.1f}", f"{jobs} jobs x {threads}"] if stock else ["killed", ""]
+    return (*row, f"{ours.seconds / stock.seconds:.2f}" if ours and stock else "")
 
 
 def main():
@@ -84,24 +48,25 @@ def main():
         "journals", type=Path, nargs="*", help="If it resumed: each earlier .runs.jsonl."
     )
     parser.add_argument("--cores", type=int, nargs="+", default=[8, 64, 256])
+    parser.add_argument("--gib-per-core", type=float, default=2)
     parser.add_argument("--targets", type=int, default=4, help="Each costs what the report's did.")
     arguments = parser.parse_args()
-    report = json.loads(arguments.report.read_text())
-    runs = every_run(report, arguments.journals)
-    timed = sum(run["tool"] in DEVICE_TOOLS for run in runs)
-    if timed != (steps := report["steps_run"] + report["steps_cached"]):
-        parser.error(f"{timed} of {steps} steps have a time: name the journals of that build alone")
-    files = list(chains_by_file(runs, arguments.targets))
-    link = cpu_seconds(run for run in runs if run["tool"] == "link")
-    work = sum(sum(map(sum, chains)) + sum(tail) for chains, tail in files)
-    longest = max(max(map(sum, chains)) + sum(tail) for chains, tail in files)
-    peak = max(run["peak_memory"] for run in runs) / 2**30
-    rows = [("cores", "SIMULATED minutes", "limited by")]
-    for cores in arguments.cores:
-        limit = "the cores" if work / cores > longest else "the longest file"
-        rows.append((str(cores), f"{(wall_time(files, cores) + link) / 60:.0f}", limit))
-    show_table(rows)
-    print(f"{work / 3600:.1f} CPU-hours; the longest file, {longest / 60:.0f} min; {peak:.1f} GiB.")
+    own = [StepRun(**run) for run in json.loads(arguments.report.read_text())["runs"]]
+    lines = [line for path in arguments.journals for line in path.read_text().splitlines()]
+    earlier = [{k: v for k, v in json.loads(line).items() if k != "format"} for line in lines]
+    runs = own + [StepRun(**run) for run in earlier]
+    timed = {(run.tool, run.source) for run in runs if not run.cached}
+    if untimed := {
+        r.source for r in own if r.tool in DEVICE_TOOLS and (r.tool, r.source) not in timed
+    }:
+        parser.error(f"{min(untimed)} came from the cache: name the journal that has its times")
+    costs = costs_of(runs)
+    files = [stages_of(source, range(arguments.targets), costs) for source in sources_of(own)]
+    rows = [
+        comparison("SIMULATED", files, cores, cores * arguments.gib_per_core, costs_of(runs))
+        for cores in arguments.cores
+    ]
+    show_table([HEADING, *rows])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,178 @@
+"""A build on a virtual clock: ninja, nvcc and the tools are modelled, and the scheduler is real.
+
+A step's memory grows evenly to its peak. If it was seen to fall, it then stays at its later peak.
+"""
+
+from dataclasses import dataclass, field
+from itertools import product
+
+from cuwheels.compiler.costs import Cost
+from cuwheels.compiler.layer import open_files
+from cuwheels.compiler.scheduler import Claim, Scheduler, rank_of
+from cuwheels.compiler.wrapper.watch import LONGEST_PAUSE
+from cuwheels.context import SHARE_OF_FREE_MEMORY
+
+INSTANT = 1e-6
+
+
+@dataclass(eq=False)
+class Step:
+    label: tuple
+    cost: Cost
+    rest: list
+    """The steps of its chain that follow it."""
+    file: "OpenFile"
+    done: float = 0
+    claim: Claim | None = None
+
+    @property
+    def peak_at(self):
+        return self.cost.seconds - self.cost.later_seconds
+
+    @property
+    def memory(self):
+        if self.done > self.peak_at + INSTANT:
+            return self.cost.later_memory
+        return int(self.cost.memory * self.done / (self.peak_at or 1))
+
+    @property
+    def seconds_to_change(self):
+        is_growing = self.done < self.peak_at - INSTANT
+        return (self.peak_at if is_growing else self.cost.seconds) - self.done
+
+
+@dataclass
+class OpenFile:
+    stages: list
+    opened: float
+    chains: list = field(default_factory=list)
+    active: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seconds: float
+    busy_cores: float
+    peak_memory: int
+    retries: int
+
+
+def stages_of(source, targets, costs):
+    """A file's stages run one after another. Each is a list of chains that can run side by side."""
+
+    def chain(*steps):
+        labels = [(tool, source, target) for tool, target in steps]
+        return [(label, costs.expected(*label)) for label in labels]
+
+    preprocess, host = ("preprocess", ""), ("host", "")
+    if not source.endswith(".cu"):
+        return [[chain(preprocess, host)]]
+    return [
+        [chain(preprocess, ("cudafe++", ""))],
+        [chain(preprocess, ("cicc", f"compute_{t}"), ("ptxas", f"sm_{t}")) for t in targets],
+        [chain(("fatbinary", ""), preprocess, host)],
+    ]
+
+
+class StockBuild:
+    """ninja keeps `jobs` files open, and nvcc runs `threads` chains of each. Nothing else waits."""
+
+    pause = float("inf")
+
+    def __init__(self, files, cores, memory, jobs, threads):
+        self.cores, self.memory, self.jobs, self.threads = cores, memory, jobs, threads
+        self.unopened, self.running = list(reversed(files)), []
+        self.now = self.work = self.peak = self.retries = 0
+
+    def run(self):
+        """Return None if the machine runs out of memory."""
+        for _ in range(self.jobs):
+            self.open_file()
+        while self.running:
+            speed = min(1, self.cores / len(self.running))
+            work = min(self.pause, *(step.seconds_to_change for step in self.running))
+            self.now += work / speed
+            for step in self.running:
+                step.done += work
+            self.peak = max(self.peak, sum(step.memory for step in self.running))
+            if self.peak > self.memory:
+                return None
+            for step in list(self.running):
+                if step.done >= step.cost.seconds - INSTANT:
+                    self.finish(step)
+            self.watch()
+        return Outcome(self.now, self.work / self.now, self.peak, self.retries)
+
+    def open_file(self):
+        if self.unopened:
+            self.advance(OpenFile(list(self.unopened.pop()), self.now))
+
+    def advance(self, file):
+        if not file.chains and not file.active:
+            if not file.stages:
+                self.open_file()
+                return
+            file.chains = list(file.stages.pop(0))
+        while file.chains and file.active < self.threads:
+            file.active += 1
+            first, *rest = file.chains.pop(0)
+            self.start(Step(*first, rest, file))
+
+    def start(self, step):
+        self.running.append(step)
+
+    def finish(self, step):
+        self.running.remove(step)
+        self.work += step.cost.seconds
+        if step.rest:
+            self.start(Step(*step.rest[0], step.rest[1:], step.file))
+        else:
+            step.file.active -= 1
+            self.advance(step.file)
+
+    def watch(self):
+        pass
+
+
+class ScheduledBuild(StockBuild):
+    """cuwheels' build. `known` is what its scheduler knows at the start."""
+
+    pause = LONGEST_PAUSE
+
+    def __init__(self, files, cores, memory, known, budget=None):
+        super().__init__(files, cores, memory, open_files(cores, known.has_long_files), 16)
+        budget = budget or int(memory * SHARE_OF_FREE_MEMORY)
+        self.known, self.scheduler = known, Scheduler(cores, budget, lambda: self.now)
+        self.watched = 0
+
+    def start(self, step):
+        rank = rank_of(self.known, step.label[1], step.file.opened)
+        step.claim = Claim(step.label, self.known, lambda: self.running.append(step), rank)
+        self.scheduler.submit(step.claim)
+
+    def finish(self, step):
+        self.known.learn(step.label, step.cost)
+        self.scheduler.release(step.claim)
+        super().finish(step)
+
+    def watch(self):
+        if self.now - self.watched < self.pause - INSTANT:
+            return
+        self.watched = self.now
+        for step in list(self.running):
+            if not self.scheduler.may_continue(step.claim, step.memory):
+                peak = step.cost.memory if step.done > step.peak_at else step.memory
+                stopped, step.claim, step.done = step.claim, step.claim.retry(peak), 0
+                self.running.remove(step)
+                self.retries += 1
+                self.scheduler.release(stopped)
+                self.scheduler.submit(step.claim)
+
+
+def best_stock(files, cores, memory):
+    """The fastest MAX_JOBS and NVCC_THREADS that are not killed, and their outcome."""
+    widest = max(len(stage) for stages in files for stage in stages)
+    settings = product(range(1, min(cores, len(files)) + 1), range(1, widest + 1))
+    outcomes = {each: StockBuild(files, cores, memory, *each).run() for each in settings}
+    safe = [(each, outcome) for each, outcome in outcomes.items() if outcome]
+    return min(safe, key=lambda pair: pair[1].seconds, default=((0, 0), None))
