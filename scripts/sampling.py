@@ -3,7 +3,6 @@
 import re
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from cuwheels.build import diagnosing
 from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
@@ -31,6 +30,11 @@ SAMPLES = {
 SOURCE_LINE = re.compile(r'"csrc/(?:\w+/)*(\w+\.(?:cu|cpp))",')
 
 
+def upstream_name(source):
+    """The file that this one is a part of, if a patch has split it."""
+    return re.sub(r"(?<=causal_conv1d_bwd)_\w+", "", source)
+
+
 def plan_of(recipe, archs="8.0", python="3.12", stack=DEFAULT_STACK):
     request = archs and GpuRequest(parse_archs(archs), "--archs")
     return make_plan(load_recipe(recipe), load_stack(stack), request, python)
@@ -51,7 +55,9 @@ def sample_workspace(plan, sources, ctx):
     with build_workspace(build, runner, ctx) as workspace:
         setup = workspace.host_path("work") / "src/setup.py"
         setup.write_text(
-            SOURCE_LINE.sub(lambda m: m[0] if m[1] in sources else "", setup.read_text())
+            SOURCE_LINE.sub(
+                lambda m: m[0] if upstream_name(m[1]) in sources else "", setup.read_text()
+            )
         )
         yield workspace
 
@@ -89,7 +95,8 @@ def kernels_by_source(workspace):
     found = {}
     for path in workspace.host_path("work").glob("src/build/temp*/**/*.o"):
         with path.open("rb") as file:
-            found[Path(path.name).with_suffix(".cu").name] = kernel_digests(file)
+            source = upstream_name(path.with_suffix(".cu").name)
+            found[source] = found.get(source, {}) | kernel_digests(file)
     return found
 
 
