@@ -79,6 +79,7 @@ jobs:
       - uses: ./.github/actions/compile
         with:
           job: ${{ toJSON(matrix.job) }}
+          published: ${{ env.TARGET }}
           from-scratch: ${{ inputs.from-scratch }}
           # A job is cut off after six hours, and its work still has to be saved.
           time-limit: ${{ vars.WHEELS_TIME_LIMIT || '5h20m' }}
@@ -123,7 +124,7 @@ jobs:
     if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).publish[0] }}
     runs-on: ubuntu-24.04
     permissions:
-      actions: read # the wheels of earlier attempts
+      actions: read # the wheels and compile results of earlier attempts
       attestations: write # provenance
       contents: write # GitHub Releases
       id-token: write # provenance
@@ -139,13 +140,20 @@ jobs:
           path: dist
           merge-multiple: true
       - run: compgen -G 'dist/*/*.whl' || { echo "::error::No job made a wheel."; exit 1; }
+      # The job that made a wheel has all its results, those of its shards included.
+      - uses: actions/download-artifact@v8
+        with:
+          pattern: results * all *
+          github-token: ${{ github.token }}
+          path: results
+      - run: find . -path './results/*.tar' -exec cuwheels cache import {} ';' -delete
       - if: needs.preflight.outputs.attest == 'true'
         uses: actions/attest-build-provenance@v4
         with:
           subject-path: dist/*/*.whl
       - run: |
           mapfile -t arguments < <(jq --raw-output '.publish[], "--url=" + .url' <<<"$RUN")
-          cuwheels publish dist --to "$TARGET" "${arguments[@]}"
+          cuwheels publish dist --to "$TARGET" --compile-results "${arguments[@]}"
         env:
           RUN: ${{ needs.preflight.outputs.run }}
           GITHUB_TOKEN: ${{ github.token }}

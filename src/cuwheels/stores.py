@@ -1,6 +1,7 @@
 """A directory or an S3-compatible bucket, as a place to keep files by name."""
 
 import hashlib
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,8 @@ class Store(Protocol):
 
     def read(self, name: str) -> bytes | None: ...
 
+    def read_part(self, name: str, offset: int, size: int) -> bytes | None: ...
+
     def write(self, name: str, content: bytes) -> None: ...
 
     def size(self, name: str) -> int | None: ...
@@ -54,6 +57,21 @@ def open_store(location: str) -> Store:
     return DirectoryStore(Path(location).expanduser().absolute())
 
 
+def hosted_repository(location: str) -> tuple[str, str] | None:
+    """The service and the OWNER/NAME of an hf:// or github:// location."""
+    service, is_url, repository = location.partition("://")
+    if not is_url or service not in ("hf", "github"):
+        return None
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):
+        raise BadInput(f"{location} names no repository.", f"Write {service}://OWNER/NAME.")
+    return service, repository
+
+
+def release_asset(path: str) -> tuple[str, str]:
+    """Where GitHub holds a published file: a release's tag, and an asset's name."""
+    return f"wheels-{path.partition('/')[0]}", path.rpartition("/")[2]
+
+
 @dataclass(frozen=True)
 class DirectoryStore:
     path: Path
@@ -61,6 +79,14 @@ class DirectoryStore:
     def read(self, name: str) -> bytes | None:
         try:
             return (self.path / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def read_part(self, name: str, offset: int, size: int) -> bytes | None:
+        try:
+            with (self.path / name).open("rb") as file:
+                file.seek(offset)
+                return file.read(size)
         except FileNotFoundError:
             return None
 
@@ -110,6 +136,13 @@ class S3Store:
     def read(self, name: str) -> bytes | None:
         with self._request():
             return self._client.get_object(Bucket=self._bucket, Key=self._key(name))["Body"].read()
+        return None
+
+    def read_part(self, name: str, offset: int, size: int) -> bytes | None:
+        with self._request():
+            span = f"bytes={offset}-{offset + size - 1}"
+            part = self._client.get_object(Bucket=self._bucket, Key=self._key(name), Range=span)
+            return part["Body"].read()
         return None
 
     def write(self, name: str, content: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -45,6 +46,21 @@ def test_a_static_copy_of_a_cache_leaves_no_step(kernels, kernels_build, machine
         built = kernels.build(tmp_path / "dist", "--remote-cache", url, env=machine("empty")).build
     assert built["steps_run"] == 0
     assert built["sha256"] == kernels_build.build["sha256"]
+
+
+def test_published_compile_results_leave_no_step(kernels, kernels_build, machine, tmp_path):
+    dist, empty = Path(kernels_build.build["wheel"]).parent, machine("empty")
+    with serving(site := tmp_path / "site") as url:
+        options = "--to", site, "--url", url, "--recipe", kernels.recipe, "--allow-partial"
+        counts = kernels.run("publish", dist, *options, "--compile-results").json["compile_results"]
+        (offered,) = re.findall(r"--remote-cache (\S+)", (site / "README.md").read_text())
+        built = kernels.build(tmp_path / "dist", "--remote-cache", offered, env=empty).build
+    runs = json.loads(Path(f"{built['wheel']}.report.json").read_text())["runs"]
+    assert built["steps_run"] == 0
+    assert built["sha256"] == kernels_build.build["sha256"]
+    assert [run for run in runs if run["key"] and not run["cached"]] == []
+    assert counts["missing"] == 0
+    assert len(list(tmp_path.glob("empty/v1/*/*/*.tar.zst"))) == counts["added"]
 
 
 def test_a_shard_fails_when_its_own_file_does(kernels, kernels_build, tmp_path):

@@ -18,7 +18,9 @@ def page(tmp_path):
     if not (program := shutil.which(named or "chromium")):
         assert not named, f"{named} is not installed"
         pytest.skip("needs chromium, or CUWHEELS_TEST_BROWSER")
-    write_files(tmp_path, {name: text.decode() for name, text in site_files(LISTING, {}).items()})
+    write_files(
+        tmp_path, {name: text.decode() for name, text in site_files(LISTING, {}, {}).items()}
+    )
     with serving(tmp_path) as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
         page = browser.new_page(permissions=["clipboard-read", "clipboard-write"])

@@ -101,6 +101,8 @@ def first_release(fork):
     assert installed(fork, PLAIN) == (VERSION, 0)
     assert steps_run(fork, SHARDED) == 0
     assert len(list(fork.directory.glob("attested/*.whl"))) == 2
+    page = (fork.directory / "pages/index.html").read_text()
+    assert page.count("--remote-cache github://me/wheels") == 2
     assert (
         'name = "torch"'
         in (fork.directory / f"pages/{DEFAULT_STACK}/pylock.py312.toml").read_text()
@@ -129,10 +131,13 @@ def a_yank(fork):
 
 
 def a_build_number(fork):
+    for artifact in list(fork.directory.glob("artifacts/*/results *")):  # they have expired
+        shutil.rmtree(artifact)
     is_ok, log = rebuild(fork, "--build-number 1")
     assert is_ok, log
     assert installed(fork, PLAIN) == (VERSION, 1)
-    assert steps_run(fork, PLAIN) == 0  # from the first week's results
+    assert steps_run(fork, PLAIN) == 0  # from the results that the first week published
+    assert steps_run(fork, SHARDED) == 0
 
 
 def a_tag_whose_shard_times_out(fork):

@@ -15,6 +15,7 @@ from cuwheels.publish.upload import read_published
 from cuwheels.stores import open_store
 from cuwheels.wheel.dist import wheels_in
 from support import mock_services
+from support.results import made_up_results, read_back, write_report
 from support.wheels import RECORD, made_up_wheel
 
 VERSION = "1.0+torch2.12.0.cu133"
@@ -41,14 +42,26 @@ def publisher(service, tmp_path):
     for name in "abc":
         made_up_wheel(tmp_path / "dist", name, VERSION, RECORD)
 
-    def run(dry_run=False, **limits):
+    def run(dry_run=False, takes_results=False, **limits):
         site = str(tmp_path / "site") if service.url else None
-        to = replace(open_destination(service.to, site, PAGES), dry_run=dry_run)
+        to = open_destination(service.to, site, PAGES)
+        to = replace(to, dry_run=dry_run, takes_results=takes_results)
         vars(to.backend).update(limits)
         dist, ctx = tmp_path / "dist", Context(Cache(tmp_path / "cache"))
         return publish_wheels(wheels_in(dist), dist, to, GivenFiles(), None, ctx)[1]
 
     return run
+
+
+def add_results_of(name, tmp_path, count=2):
+    """Make up a wheel that `publisher` finds, and its compile results."""
+    results = made_up_results(Cache(tmp_path / "cache"), name, count)
+    write_report(made_up_wheel(tmp_path / "dist", name, VERSION, RECORD), results)
+    return results
+
+
+def packs_uploaded(service):
+    return [name for name in service.uploaded if name.endswith(".pack")]
 
 
 def listed(service):
@@ -90,6 +103,29 @@ class BackendContract:
         made_up_wheel(tmp_path / "dist", "a", VERSION, RECORD, cuda="13.3.1")
         with pytest.raises(CheckFailed, match=r"other bytes as .*/a-1\.0"):
             run()
+
+    def test_compile_results_are_split_to_fit_and_uploaded_once(self, service, run, tmp_path):
+        results = add_results_of("a", tmp_path, count=6)
+        run(takes_results=True, largest_file=4000)
+        assert len(packs_uploaded(service)) == 2
+        results |= add_results_of("d", tmp_path)
+        run(takes_results=True, largest_file=4000)
+        assert len(packs_uploaded(service)) == 3
+        assert read_back(service.to, results) == results
+
+    def test_a_failed_pack_leaves_the_earlier_results_usable(self, service, run, tmp_path):
+        earlier = add_results_of("a", tmp_path)
+        run(takes_results=True)
+        later = add_results_of("d", tmp_path, count=6)
+        service.breaks = lambda name: name.endswith(".pack") and len(packs_uploaded(service)) == 2
+        with pytest.raises(PublishFailed):
+            run(takes_results=True, largest_file=4000)
+        assert read_back(service.to, earlier | later) == earlier
+        assert "d" not in listed(service)
+        service.breaks = lambda name: False
+        run(takes_results=True, largest_file=4000)
+        assert len(packs_uploaded(service)) == 3
+        assert read_back(service.to, earlier | later) == earlier | later
 
     def test_a_dry_run_or_a_limit_uploads_nothing(self, service, run):
         assert len(run(dry_run=True)) == 3

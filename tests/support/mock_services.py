@@ -23,6 +23,7 @@ class Service:
 
     def __init__(self):
         self.url, self.breaks, self.uploaded = None, lambda name: False, []
+        self.requests = []
 
     def handler(service):
         class Handler(http.server.SimpleHTTPRequestHandler):
@@ -32,6 +33,11 @@ class Service:
                 self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 status, content, headers = service.route(self, unquote(url.path))
                 content = content if isinstance(content, bytes) else json.dumps(content).encode()
+                span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+                if span and status == 200:
+                    first, last = int(span[1]), min(int(span[2]), len(content) - 1)
+                    headers = headers | {"Content-Range": f"bytes {first}-{last}/{len(content)}"}
+                    status, content = 206, content[first : last + 1]
                 self.send_response(status)
                 for name, value in {"Content-Length": len(content), **headers}.items():
                     self.send_header(name, value)
@@ -45,6 +51,7 @@ class Service:
 
     def route(self, request, path):
         given = request.headers.get("Authorization", "")
+        self.requests.append((path, given))
         if request.command in ("POST", "PATCH", "DELETE") and not given.endswith(f" {TOKEN}"):
             return 401, {"message": f"Bad credentials: {given}", "error": given}, {}
         for pattern, name in self.routes:
@@ -157,7 +164,7 @@ class GitHub(Service):
 
     def download_by_name(self, request, tag, name):
         found = [asset[2] for asset in self.assets.values() if asset[:2] == (tag, name)]
-        return (200, found[0]) if found else (404, b"")
+        return (200, found[0]) if any(found) else (404, b"")
 
 
 class GitHubWithActions(GitHub):
@@ -278,7 +285,8 @@ class Hub(Service):
 
     def preupload(self, request):
         paths = [file["path"] for file in json.loads(request.body)["files"]]
-        modes = {path: "lfs" if path.endswith(".whl") else "regular" for path in paths}
+        binary = ".whl", ".pack", ".zst"
+        modes = {path: "lfs" if path.endswith(binary) else "regular" for path in paths}
         files = [{"path": p, "uploadMode": m, "shouldIgnore": False} for p, m in modes.items()]
         return 200, {"files": files}
 

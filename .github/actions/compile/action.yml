@@ -4,6 +4,9 @@ inputs:
   job:
     description: The job, as JSON.
     required: true
+  published:
+    description: Where the wheels and their compile results are published.
+    required: true
   from-scratch:
     description: With true, take no compile result from an earlier run.
     required: true
@@ -13,7 +16,7 @@ inputs:
 runs:
   using: composite
   steps:
-    # Artifacts, since GitHub drops a cache after seven idle days and hides a tag's from other runs.
+    # A build that timed out has published nothing, so it resumes from its artifact.
     - if: inputs.from-scratch != 'true' && fromJSON(inputs.job).earlier
       uses: actions/download-artifact@v8
       with:
@@ -43,12 +46,14 @@ runs:
         rm -rf results
         mapfile -t arguments < <(jq --raw-output '.arguments[], "--shard=" + (.shard // empty)' <<<"$JOB")
         # A shard that runs out of time has not failed: the next job compiles the rest.
-        cuwheels build "${arguments[@]}" --pinned-only --time-limit "$TIME_LIMIT" ||
+        cuwheels build ${REMOTE_CACHE:+"--remote-cache=$REMOTE_CACHE"} "${arguments[@]}" \
+          --pinned-only --time-limit "$TIME_LIMIT" ||
           [[ $? == 75 && ${arguments[-1]} == --shard=* ]]
       shell: bash
       env:
         JOB: ${{ inputs.job }}
         TIME_LIMIT: ${{ inputs.time-limit }}
+        REMOTE_CACHE: ${{ inputs.from-scratch != 'true' && inputs.published || '' }}
     - if: ${{ !cancelled() }}
       run: cuwheels cache export results/results.tar
       shell: bash
@@ -58,7 +63,7 @@ runs:
         name: results ${{ fromJSON(inputs.job).recipe }} ${{ fromJSON(inputs.job).stack }} ${{ fromJSON(inputs.job).part }} ${{ github.run_attempt }}
         path: results
         compression-level: 0
-        retention-days: ${{ fromJSON(inputs.job).shard && 14 || 90 }}
+        retention-days: 14
     # Also after a failure, which may have come with a later Python.
     - if: ${{ !cancelled() && !fromJSON(inputs.job).shard }}
       uses: actions/upload-artifact@v7

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Group, Parameter
+from rich.filesize import decimal
 
 from cuwheels.builder import stopping_within
 from cuwheels.catalog import load_recipe, load_stack
@@ -16,17 +17,18 @@ from cuwheels.errors import BadInput
 from cuwheels.planner import Request
 from cuwheels.publish.backends import open_backend
 from cuwheels.publish.entries import GivenFiles
-from cuwheels.publish.listing import IndexEntry, Listing
 from cuwheels.publish.offers import wheel_link
 from cuwheels.publish.preflight import plan_release
 from cuwheels.publish.release import (
     Destination,
+    Published,
     PublishRules,
     open_destination,
     publish_wheels,
     release_wheels,
     render_pages,
 )
+from cuwheels.publish.results import ResultCounts
 from cuwheels.wheel.dist import wheels_in
 
 ToOption = Annotated[
@@ -41,6 +43,9 @@ SiteOption = Annotated[
     Parameter(help="A directory or bucket for the pages of hf:// or github://."),
 ]
 DryRunOption = Annotated[bool, Parameter(help="Check everything, and write nothing.")]
+ResultsOption = Annotated[
+    bool, Parameter(help="Also upload the wheels' compile results, for --remote-cache to read.")
+]
 PartialOption = Annotated[
     bool, Parameter(help="Take a wheel that serves fewer GPUs than its stack and recipe promise.")
 ]
@@ -90,8 +95,8 @@ def index(
     wheels, given = wheels_in(directory), _given_files(recipe, stack)
     to = pages.destination(str(out.absolute()))
     with Display() as display:
-        listing, new = publish_wheels(wheels, directory, to, given, None, Context(events=display))
-    _show_published(listing, new, to, json)
+        result = publish_wheels(wheels, directory, to, given, None, Context(events=display))
+    _show_published(result, to, json)
 
 
 def publish(
@@ -101,6 +106,7 @@ def publish(
     to: ToOption,
     site: SiteOption = None,
     pages: PageFlags = DEFAULT_PAGE_FLAGS,
+    compile_results: ResultsOption = False,
     dry_run: DryRunOption = False,
     allow_partial: PartialOption = False,
     allow_host: HostOption = False,
@@ -115,11 +121,11 @@ def publish(
     Example: `cuwheels publish dist --to hf://me/wheels --site site --url https://me.example.org`
     """
     wheels, given = wheels_in(directory), _given_files(recipe, stack)
-    where = pages.destination(to, site, dry_run)
+    where = replace(pages.destination(to, site, dry_run), takes_results=compile_results)
     rules = PublishRules(runner, allow_partial, allow_host, allow_untested)
     with Display() as display:
         result = publish_wheels(wheels, directory, where, given, rules, Context(events=display))
-    _show_published(*result, where, json)
+    _show_published(result, where, json)
 
 
 def release(
@@ -129,6 +135,7 @@ def release(
     how: BuildFlags = DEFAULT_BUILD_FLAGS,
     site: SiteOption = None,
     pages: PageFlags = DEFAULT_PAGE_FLAGS,
+    compile_results: ResultsOption = False,
     dry_run: DryRunOption = False,
     allow_partial: PartialOption = False,
     allow_host: HostOption = False,
@@ -144,11 +151,11 @@ def release(
     request = _release_request(what, recipes)
     rules = PublishRules(how.runner, allow_partial, allow_host, allow_untested)
     with stopping_within(how.time_limit), Display() as display:
-        where = pages.destination(to, site, dry_run)
+        where = replace(pages.destination(to, site, dry_run), takes_results=compile_results)
         result = release_wheels(
             request, how.build_options(request), where, rules, how.context(display)
         )
-    _show_published(*result, where, json)
+    _show_published(result, where, json)
 
 
 def preflight(
@@ -203,14 +210,26 @@ def _given_files(recipes: tuple[str, ...], stacks: tuple[str, ...]) -> GivenFile
     return GivenFiles(list(map(load_recipe, recipes)), list(map(load_stack, stacks)))
 
 
-def _show_published(listing: Listing, new: list[IndexEntry], to: Destination, json: bool) -> None:
+def _show_published(published: Published, to: Destination, json: bool) -> None:
+    listing, new, results = published
     links = [wheel_link(entry, listing) for entry in new]
     if json:
         summary = {"url": listing.url, "wheels": len(listing.wheels), "new": links}
-        show_json({"ok": True, "dry_run": to.dry_run, **summary})
+        counts = asdict(results) if results else None
+        show_json({"ok": True, "dry_run": to.dry_run, **summary, "compile_results": counts})
         return
     added = f"{len(new)} would be added" if to.dry_run else f"{len(new)} of them new"
     if not to.dry_run:
         for name, reason in to.yanks.items():
             show(f"{'Restored' if reason is None else 'Withdrawn'}: {name}")
     show("\n".join([*links, f"Wheels in the index: {len(listing.wheels)}, {added}."]))
+    if results:
+        show(_results_line(results, to.dry_run))
+
+
+def _results_line(counts: ResultCounts, dry_run: bool) -> str:
+    added = f"{counts.added} {'would be added' if dry_run else 'added'} ({decimal(counts.bytes)})"
+    return (
+        f"Compile results: {added}, {counts.present} published before, "
+        f"{counts.missing} missing from the local cache."
+    )

@@ -12,14 +12,11 @@ from pathlib import Path
 from queue import Queue
 from typing import TypeVar
 
-import requests
-
-from cuwheels import limits
+from cuwheels.compiler.pack_reader import PackReader
+from cuwheels.compiler.static_copy import GitHubReleases, HubRepository, StaticCopy
 from cuwheels.errors import BadInput
-from cuwheels.fetch.http import TIMEOUT, retried
-from cuwheels.stores import Forbidden, Store, open_store
+from cuwheels.stores import Forbidden, Store, hosted_repository, open_store
 from cuwheels.text import without_logins
-from cuwheels.units import MIB
 
 _Result = TypeVar("_Result")
 PATIENCE_SECONDS = 60.0
@@ -30,48 +27,39 @@ Upload = tuple[str, Path, bool]  # the name, the file, and whether it replaces w
 
 
 @dataclass(frozen=True)
-class StaticCopy:
-    """A remote cache's directory on a plain web server."""
-
-    url: str
-
-    def read(self, name: str) -> bytes | None:
-        try:
-            return retried(lambda: self._get(name), on=requests.RequestException)
-        except requests.RequestException as error:
-            raise OSError(without_logins(str(error))) from None
-
-    def _get(self, name: str) -> bytes | None:
-        with requests.get(f"{self.url}/{name}", stream=True, timeout=TIMEOUT) as response:
-            if response.status_code == requests.codes.not_found:
-                return None
-            if response.status_code == requests.codes.forbidden:
-                raise Forbidden(name)
-            response.raise_for_status()
-            entry = bytearray()
-            for block in response.iter_content(MIB):
-                entry += block
-                if len(entry) > limits.CACHE_ENTRY:  # cut short, it counts as damaged
-                    break
-            return bytes(entry)
-
-
-@dataclass(frozen=True)
 class Remote:
     location: str
     store: Store | StaticCopy
     writable: bool
+    writes_beside_packs: bool = False
+    """A published site is only read, unless the user asks to write."""
+    has_only_packs: bool = False
 
 
 def open_remote(location: str, access: str | None, is_pinned_source: bool) -> Remote:
     """Open a shared cache. Its writers are trusted, so by default only pinned sources write."""
-    if not location.startswith(("http://", "https://")):
-        writable = access == "write" if access else is_pinned_source
-        return Remote(location, open_store(location), writable)
-    if access == "write":
+    if hosted := hosted_repository(location):
+        service, repository = hosted
+        copy = HubRepository(repository) if service == "hf" else GitHubReleases(repository)
+        remote = Remote(location, copy, writable=False, has_only_packs=True)
+        fix = "Leave out --remote-access. `cuwheels publish --compile-results` adds to it."
+    elif location.startswith(("http://", "https://")):
+        remote = Remote(location, StaticCopy(location), writable=False)
         fix = "Leave out --remote-access, or give the directory or bucket that it serves."
+    else:
+        writable = access == "write" if access else is_pinned_source
+        return Remote(location, _open_store(location), writable, access == "write")
+    if access == "write":
         raise BadInput(f"{without_logins(location)} can only be read.", fix)
-    return Remote(location, StaticCopy(location.rstrip("/")), writable=False)
+    return remote
+
+
+def _open_store(location: str) -> Store:
+    if "://" in location and not location.startswith(("s3://", "file://")):
+        kinds = "a directory, s3://BUCKET/PREFIX, https://HOST/PATH, hf://OWNER/NAME"
+        message = f"'{location.partition('://')[0]}://' is not a store."
+        raise BadInput(message, f"Give {kinds} or github://OWNER/NAME.")
+    return open_store(location)
 
 
 @dataclass
@@ -102,6 +90,7 @@ class RemoteCache:
         self._put_off: list[Upload] = []
         self._was_refused = self._has_served = False
         self._complaints: set[str] = set()
+        self._packs = PackReader(remote.store, self.complain)
         self._uploads: Queue[Upload | None] = Queue()
         self._uploaders = []
         if remote.writable:
@@ -110,7 +99,7 @@ class RemoteCache:
     def download(self, name: str) -> bytes | None:
         def read() -> bytes | None:
             try:
-                return self.remote.store.read(name)
+                return self._packs.read(name) or self._read_loose(name)
             except Forbidden:
                 self._was_refused = True
                 return None
@@ -138,13 +127,22 @@ class RemoteCache:
             self.complain(f"{len(self._put_off)} results could not be uploaded")
         if self._was_refused and not self._has_served:
             self.complain(
-                "it answered 403, so either it had none of these steps or it needs a login"
+                "it answered 401 or 403, so either it had none of these steps or it needs a login"
             )
+        if isinstance(self.remote.store, StaticCopy):
+            self.remote.store.close()
 
     def complain(self, problem: str) -> None:
         if problem not in self._complaints:
             self._complaints.add(problem)
             self._note(f"warning: the remote cache: {problem}.")
+
+    def _read_loose(self, name: str) -> bytes | None:
+        if not self.remote.has_only_packs:
+            return self.remote.store.read(name)
+        if not self._packs.has_index():
+            self.complain(f"{self.remote.location} has no compile results, or is not public")
+        return None
 
     def _finish_uploads(self, deadline: float) -> None:
         for _ in self._uploaders:
@@ -160,6 +158,8 @@ class RemoteCache:
     def _write(self, name: str, path: Path, replace: bool) -> bool:
         store = self.remote.store
         assert not isinstance(store, StaticCopy)
+        if not self.remote.writes_beside_packs and self._packs.has_index():
+            return True
         with suppress(Forbidden):
             if not replace and store.size(name) is not None:
                 return True

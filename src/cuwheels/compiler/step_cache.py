@@ -64,6 +64,11 @@ def entry_name(key: str) -> str:
     return f"{key[:2]}/{key}{ENTRY_SUFFIX}"
 
 
+def shared_name(kind: str, key: str) -> str:
+    """An entry's name in a remote cache."""
+    return f"{kind}-v{KEY_FORMAT}/{entry_name(key)}"
+
+
 @dataclass(frozen=True)
 class StepCache:
     """Results by key. A damaged entry counts as absent, and the next `put` replaces it."""
@@ -80,9 +85,9 @@ class StepCache:
                 with suppress(OSError):
                     path.touch()  # pruning takes what was used longest ago
                 if self.remote:
-                    self.remote.upload(self._shared(name), path, replace=False)
+                    self.remote.upload(shared_name(self.kind, key), path, replace=False)
                 return files
-        if self.remote and (entry := self.remote.download(self._shared(name))):
+        if self.remote and (entry := self.remote.download(shared_name(self.kind, key))):
             if files := unpack_entry(key, entry):
                 write_atomically(path, entry)
                 return files
@@ -93,10 +98,7 @@ class StepCache:
         name = entry_name(key)
         write_atomically(self.directory / name, pack_entry(key, files))
         if self.remote:
-            self.remote.upload(self._shared(name), self.directory / name, replace=True)
-
-    def _shared(self, name: str) -> str:
-        return f"{self.kind}-v{KEY_FORMAT}/{name}"
+            self.remote.upload(shared_name(self.kind, key), self.directory / name, replace=True)
 
 
 @dataclass

@@ -47,7 +47,7 @@ class ActionsRepository:
         return str(pages["html_url"]).rstrip("/")
 
     def earlier_results(self, wanted: set[RecipeAndStack]) -> dict[RecipeAndStack, Artifacts]:
-        """Where the latest compile results are: the stack's own, or else any other stack's.
+        """Where each job's latest compile results are, which a build that timed out resumes from.
 
         Only the default branch counts: a pull request can give an artifact any name and content.
         """
@@ -65,8 +65,7 @@ class ActionsRepository:
                         # The job that makes the wheels has imported all that its shards did.
                         pattern = name if part == "all" else f"results {recipe} {stack} *"
                         latest.setdefault((recipe, stack), {"run": run["id"], "pattern": pattern})
-        by_recipe = {recipe: found for (recipe, _), found in reversed(latest.items())}
-        return {key: latest.get(key, by_recipe[key[0]]) for key in wanted if key[0] in by_recipe}
+        return {key: found for key, found in latest.items() if key in wanted}
 
     def _artifacts(self) -> Iterator[dict[str, Any]]:
         """The newest first. PyGithub's own class would ask again for each one's run."""

@@ -1,4 +1,4 @@
-"""Every file of a site, from its listing and its lock files alone."""
+"""Every file of a site, from its listing, its lock files and its build commands alone."""
 
 import json
 import re
@@ -19,6 +19,8 @@ from cuwheels.publish.pylock import Pylocks
 
 INSTALLERS = {"pip": "pip install", "uv": "uv pip install"}
 API_VERSION = "1.1"
+# By a wheel's path, the command that builds it from published compile results.
+BuildCommands = dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Section:
 
     name: str
     offers: list[Offer]
+    commands: BuildCommands
 
     @property
     def wheels(self) -> list[IndexEntry]:
@@ -47,17 +50,29 @@ class Section:
     def gpus(self) -> list[str]:
         return sorted({gpu for entry in self.wheels for gpu in entry.gpus}, key=Version)
 
+    @property
+    def build_commands(self) -> list[str]:
+        """One for each package, on the newest Python for which its results are published."""
+        found = {
+            entry.project: self.commands[entry.path]
+            for offer in self.offers
+            for entry in offer.wheels.values()
+            if entry.path in self.commands
+        }
+        return [found[project] for project in sorted(found)]
+
     def pythons_of(self, entry: IndexEntry) -> str:
         return ", ".join(o.python for o in self.offers if o.wheels.get(entry.project) == entry)
 
 
-def site_files(listing: Listing, pylocks: Pylocks) -> dict[str, bytes]:
+def site_files(listing: Listing, pylocks: Pylocks, commands: BuildCommands) -> dict[str, bytes]:
     files = plain_files(listing, pylocks)
     for index, entries in listing.indexes().items():
         files |= {f"{index}/{n}": text.encode() for n, text in simple_pages(entries).items()}
-    sections = _sections(listing)
+    sections = _sections(listing, commands)
     page = _render("page.html", listing, pylocks, sections=sections, choices=_choices(sections))
-    return files | {"README.md": markdown(listing, pylocks).encode(), "index.html": page.encode()}
+    readme = markdown(listing, pylocks, commands)
+    return files | {"README.md": readme.encode(), "index.html": page.encode()}
 
 
 def plain_files(listing: Listing, pylocks: Pylocks) -> dict[str, bytes]:
@@ -70,14 +85,21 @@ def plain_files(listing: Listing, pylocks: Pylocks) -> dict[str, bytes]:
 
 
 def markdown(
-    listing: Listing, pylocks: Pylocks, only: str | None = None, hf_repository: str | None = None
+    listing: Listing,
+    pylocks: Pylocks,
+    commands: BuildCommands,
+    only: str | None = None,
+    hf_repository: str | None = None,
 ) -> str:
-    sections = [section for section in _sections(listing) if only in (None, section.name)]
+    sections = [section for section in _sections(listing, commands) if only in (None, section.name)]
     return _render("page.md", listing, pylocks, sections=sections, hf_repository=hf_repository)
 
 
-def _sections(listing: Listing) -> list[Section]:
-    found = (Section(n, offers_of(listing, n, entries)) for n, entries in listing.indexes().items())
+def _sections(listing: Listing, commands: BuildCommands) -> list[Section]:
+    found = (
+        Section(n, offers_of(listing, n, entries), commands)
+        for n, entries in listing.indexes().items()
+    )
     return sorted((section for section in found if section.offers), key=lambda s: s.name)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from cuwheels.build import BuildOptions
 from cuwheels.builder import Builder
@@ -21,6 +22,7 @@ from cuwheels.publish.jobs import unpublished
 from cuwheels.publish.listing import IndexEntry, Listing
 from cuwheels.publish.offers import insecure_host
 from cuwheels.publish.pylock import make_pylocks
+from cuwheels.publish.results import ResultCounts, add_results, build_commands, results_of
 from cuwheels.publish.upload import (
     check_capacity,
     check_writable,
@@ -45,6 +47,15 @@ class Destination:
     url: str | None = None
     yanks: dict[str, str | None] = field(default_factory=dict)
     dry_run: bool = False
+    takes_results: bool = False
+    """Whether the wheels' compile results are published too."""
+
+
+class Published(NamedTuple):
+    listing: Listing
+    """As it now is."""
+    new: list[IndexEntry]
+    results: ResultCounts | None
 
 
 @dataclass(frozen=True)
@@ -70,7 +81,7 @@ def open_destination(to: str, site: str | None, url: str | None) -> Destination:
 
 def release_wheels(
     request: Request, options: BuildOptions, to: Destination, rules: PublishRules, ctx: Context
-) -> tuple[Listing, list[IndexEntry]]:
+) -> Published:
     """Build what `to` lacks, and publish it. With no recipe named, take all that suit the stack."""
     if request.archs and not rules.allow_partial:
         raise BadInput(
@@ -104,8 +115,7 @@ def publish_wheels(
     given: GivenFiles,
     rules: PublishRules | None,
     ctx: Context,
-) -> tuple[Listing, list[IndexEntry]]:
-    """Return the listing as it now is, and what is new in it."""
+) -> Published:
     backend = to.backend
     ctx.events.stage(f"read {backend.name}")
     listing = read_published(backend)
@@ -127,20 +137,23 @@ def publish_wheels(
         fail_on_errors(findings, "Nothing was published.")
         _verify(found, given, rules, ctx)
     if to.dry_run:
-        return listing, entries
+        return Published(listing, entries, _publish_results(found, to, ctx))
     with reaching(backend), backend.writing():
         upload_wheels(backend, new, missing_files(backend, entries), ctx.events)
+        # Before the listing, since `release` does not come back to a wheel that is listed.
+        results = _publish_results(found, to, ctx)
         # Another run may have published since the listing was read.
         listing = _with_changes(read_published(backend), entries, to)
         ctx.events.stage("write the index")
         resolve = DependencyResolver(backend, given, ctx) if rules else None
         pylocks = make_pylocks(listing, backend.read, resolve)
+        commands = build_commands(backend, listing)
         for place in filter(None, [backend, to.site]):
             with reaching(place):
-                place.write_index(listing, pylocks)
+                place.write_index(listing, pylocks, commands)
     if host := insecure_host(listing.url):
         ctx.events.note(f"warning: {host} has no HTTPS, so the page's commands have to trust it.")
-    return listing, entries
+    return Published(listing, entries, results)
 
 
 def render_pages(source: Backend, to: Destination) -> Listing:
@@ -150,9 +163,18 @@ def render_pages(source: Backend, to: Destination) -> Listing:
     listing = _with_changes(read_published(source), [], to)
     with reaching(source):
         pylocks = make_pylocks(listing, source.read)
+        commands = build_commands(source, listing)
     with reaching(to.backend), to.backend.writing():
-        to.backend.write_index(listing, pylocks)
+        to.backend.write_index(listing, pylocks, commands)
     return listing
+
+
+def _publish_results(found: list[Candidate], to: Destination, ctx: Context) -> ResultCounts | None:
+    if not to.takes_results:
+        return None
+    ctx.events.stage("pack the compile results")
+    with reaching(to.backend):
+        return add_results(to.backend, results_of(found, ctx.events), ctx, to.dry_run)
 
 
 def _with_changes(listing: Listing, new: list[IndexEntry], to: Destination) -> Listing:

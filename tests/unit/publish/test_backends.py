@@ -9,10 +9,19 @@ import huggingface_hub
 import pytest
 import requests
 from support import mock_services
-from support.backends import PAGES, VERSION, BackendContract, listed, publisher, watched_store
+from support.backends import (
+    PAGES,
+    VERSION,
+    BackendContract,
+    add_results_of,
+    listed,
+    publisher,
+    watched_store,
+)
 from support.commands import in_process
 from support.http import mock_service
 from support.mock_services import TOKEN
+from support.results import download, read_back
 from support.wheels import RECORD, made_up_wheel
 
 from cuwheels.cache import Cache
@@ -35,6 +44,7 @@ def service(request, monkeypatch, tmp_path):
         for name in ("GH_TOKEN", "HF_TOKEN"):
             monkeypatch.setenv(name, TOKEN)
         monkeypatch.setenv("GITHUB_API_URL", service.url)
+        monkeypatch.setenv("HF_ENDPOINT", service.url)
         monkeypatch.setattr(github, "SECONDS_BETWEEN_WRITES", None)
         monkeypatch.setattr(hugging_face, "FILES_AT_ONCE", 2)
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", service.url)
@@ -174,6 +184,50 @@ def test_the_pages_can_be_written_again_from_the_service(service, run, tmp_path)
     for name in ("simple/a/index.html", "constraints.txt", "pylock.py312.toml"):
         first, again = (tmp_path / site / entry.index / name for site in ("site", "again"))
         assert again.read_text() == first.read_text()
+
+
+@each("hf", "github")
+def test_compile_results_are_read_with_no_token_and_no_api(service, run, tmp_path):
+    results = add_results_of("a", tmp_path)
+    run(takes_results=True)
+    service.requests.clear()
+    assert read_back(service.to, [*results, "0" * 64]) == results
+    assert len(service.requests) == 1 + len(results)
+    assert {path.startswith("/me/wheels/") for path, _ in service.requests} == {True}
+    assert {token for _, token in service.requests} == {""}
+
+
+@each("hf", "github")
+def test_a_repository_with_no_compile_results_is_named(service, run):
+    run()
+    assert f"{service.to} has no compile results" in download(service.to, ["steps-v1/a"])[1]
+
+
+@each("hf", "github")
+def test_the_card_and_the_pages_name_the_repository_as_a_remote_cache(service, run, tmp_path):
+    add_results_of("a", tmp_path)
+    (entry, *_), option = run(takes_results=True), f"--remote-cache {service.to}"
+    in_process("pages", service.to, "--out", tmp_path / "again", "--url", PAGES)
+    assert option in (tmp_path / "again/index.html").read_text()
+    if service.to.startswith("hf"):
+        assert option in service.files["README.md"].decode()
+    else:
+        assert option in service.notes[f"wheels-{entry.index}"]
+
+
+@each("github")
+@pytest.mark.parametrize(
+    "order", [("index.zst", "index-spare.zst"), ("index-spare.zst", "index.zst")]
+)
+def test_failures_in_a_row_always_leave_an_index_of_results(service, run, tmp_path, order):
+    results = add_results_of("a", tmp_path)
+    run(takes_results=True)
+    for wheel, broken in zip("de", order, strict=True):
+        add_results_of(wheel, tmp_path)
+        service.breaks = broken.__eq__
+        with pytest.raises(PublishFailed):
+            run(takes_results=True)
+        assert read_back(service.to, results) == results
 
 
 @each("hf")

@@ -5,7 +5,7 @@ from cuwheels.publish.pages import markdown
 
 
 def test_text_from_a_wheel_stays_text_in_markdown():
-    rendered = MarkdownIt("gfm-like", {"linkify": False}).render(markdown(LISTING, {}))
+    rendered = MarkdownIt("gfm-like", {"linkify": False}).render(markdown(LISTING, {}, {}))
     assert rendered.count("&lt;img src=x") == 3
     assert rendered.count("<img") == 0
     assert rendered.count("<h1>") == 1

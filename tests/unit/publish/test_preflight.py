@@ -93,18 +93,21 @@ def test_a_stacks_own_torch_is_built_once_before_its_packages(repository):
 
 
 def test_compile_results_come_only_from_the_default_branch(repository):
+    name = "results xformers torch2.12.0-cu133 all 1"
     for run in (1, 2, 3, 4):
-        (artifact := repository.artifacts / f"{run}/results xformers old all 1").mkdir(parents=True)
+        (artifact := repository.artifacts / f"{run}/{name}").mkdir(parents=True)
         os.utime(artifact, (run, run))
     repository.runs = {3: {"head_branch": "other"}, 4: {"head_repository_id": 2}}
     (job,) = preflight("xformers").json["packages"]["wheels"]
-    assert job["earlier"] == {"run": 2, "pattern": "results xformers old all 1"}
+    assert job["earlier"] == {"run": 2, "pattern": name}
 
 
-def test_a_stacks_own_compile_results_come_before_newer_ones(repository):
+def test_a_job_resumes_only_from_its_own_stacks_compile_results(repository):
     own = "results xformers torch2.12.0-cu133"
     for run, name in enumerate([f"{own} 1-of-2 1", "results xformers other all 1"], start=1):
         (artifact := repository.artifacts / f"{run}/{name}").mkdir(parents=True)
         os.utime(artifact, (run, run))
     (job,) = preflight("xformers").json["packages"]["wheels"]
     assert job["earlier"] == {"run": 1, "pattern": f"{own} *"}
+    (job,) = preflight("xformers", "--stack=newest").json["packages"]["wheels"]
+    assert job["earlier"] is None

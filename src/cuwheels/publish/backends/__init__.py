@@ -1,6 +1,5 @@
 """Where a release goes: a directory, a bucket, GitHub or Hugging Face."""
 
-import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -14,9 +13,9 @@ from filelock import FileLock
 from cuwheels.errors import BadInput, needs_extra
 from cuwheels.files import PARTIAL_SUFFIX
 from cuwheels.publish.listing import LISTING_FILE, Listing
-from cuwheels.publish.pages import site_files
+from cuwheels.publish.pages import BuildCommands, site_files
 from cuwheels.publish.pylock import Pylocks
-from cuwheels.stores import DirectoryStore, Store, open_store
+from cuwheels.stores import DirectoryStore, Store, hosted_repository, open_store
 
 LOCK_FILE = "wheels.lock"
 PARTIAL_FILES = [f"{'*/' * depth}.{'[0-9a-f]' * 16}{PARTIAL_SUFFIX}" for depth in range(4)]
@@ -49,21 +48,23 @@ class Backend(Protocol):
 
     def upload(self, files: dict[str, Path]) -> None: ...
 
+    def write(self, path: str, content: bytes) -> None:
+        """Add or replace a small file. A failure may leave neither the old one nor the new."""
+
     def url(self, path: str) -> str | None:
         """A file's address; None where the pages are beside the wheels."""
 
-    def write_index(self, listing: Listing, pylocks: Pylocks) -> None: ...
+    def write_index(self, listing: Listing, pylocks: Pylocks, commands: BuildCommands) -> None: ...
 
 
 def open_backend(location: str) -> Backend:
-    service, is_url, repository = location.partition("://")
+    service, is_url, _ = location.partition("://")
     if is_url and service not in ("hf", "github", "s3", "file"):
         kinds = "a directory, s3://BUCKET/PREFIX, hf://OWNER/NAME or github://OWNER/NAME"
         raise BadInput(f"Nothing can be published to {service}://.", f"Give {kinds}.")
-    if service not in ("hf", "github"):
+    if not (hosted := hosted_repository(location)):
         return SiteBackend(location, open_store(location))
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):
-        raise BadInput(f"{location} names no repository.", f"Write {service}://OWNER/NAME.")
+    service, repository = hosted
     with needs_extra(service, location):
         if service == "hf":
             from cuwheels.publish.backends.hugging_face import HuggingFace
@@ -117,11 +118,14 @@ class SiteBackend:
         for path, file in files.items():
             self.store.upload(path, file)
 
+    def write(self, path: str, content: bytes) -> None:
+        self.store.write(path, content)
+
     def url(self, path: str) -> None:
         return None
 
-    def write_index(self, listing: Listing, pylocks: Pylocks) -> None:
+    def write_index(self, listing: Listing, pylocks: Pylocks, commands: BuildCommands) -> None:
         # The listing first: the pages can always be made from it again.
-        files = {LISTING_FILE: listing.to_bytes(), **site_files(listing, pylocks)}
+        files = {LISTING_FILE: listing.to_bytes(), **site_files(listing, pylocks, commands)}
         for path, content in files.items():
             self.store.write(path, content)

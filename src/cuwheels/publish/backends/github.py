@@ -1,4 +1,4 @@
-"""GitHub Releases: one release for each index's wheels, and one for the listing."""
+"""GitHub Releases: a release for each index's wheels, for the listing and for compile results."""
 
 import hashlib
 import os
@@ -22,8 +22,9 @@ from requests.adapters import Retry
 from cuwheels.errors import BadInput, PublishFailed
 from cuwheels.files import file_digest
 from cuwheels.publish.listing import Listing
-from cuwheels.publish.pages import markdown, plain_files
+from cuwheels.publish.pages import BuildCommands, markdown, plain_files
 from cuwheels.publish.pylock import Pylocks
+from cuwheels.stores import release_asset
 
 LISTING_TAG = "wheels"
 # An asset cannot be replaced in one step, so each listing gets a new name before the old one goes.
@@ -92,13 +93,13 @@ class GitHub:
             return b"".join(_content(listings[max(listings)])) if listings else None
 
     def read(self, path: str) -> bytes | None:
-        tag, name = _place(path)
+        tag, name = release_asset(path)
         with as_os_errors(self._token):
             asset = self._assets(tag).get(name)
             return b"".join(_content(asset)) if asset and _is_whole(asset) else None
 
     def digests(self, paths: Iterable[str]) -> dict[str, str]:
-        places = {path: _place(path) for path in paths}
+        places = {path: release_asset(path) for path in paths}
         with as_os_errors(self._token):
             tags = {tag for tag, _ in places.values()}
             assets = {tag: self._assets(tag, afresh=True) for tag in tags}
@@ -108,14 +109,18 @@ class GitHub:
     def upload(self, files: dict[str, Path]) -> None:
         with as_os_errors(self._token):
             for path, file in files.items():
-                self._upload(*_place(path), file)
+                self._upload(*release_asset(path), file)
+
+    def write(self, path: str, content: bytes) -> None:
+        with as_os_errors(self._token):
+            self._write(*release_asset(path), content)
 
     def url(self, path: str) -> str:
-        tag, name = _place(path)
+        tag, name = release_asset(path)
         with as_os_errors(self._token):
             return f"{self._repository.html_url}/releases/download/{quote(tag)}/{quote(name)}"
 
-    def write_index(self, listing: Listing, pylocks: Pylocks) -> None:
+    def write_index(self, listing: Listing, pylocks: Pylocks, commands: BuildCommands) -> None:
         with as_os_errors(self._token):
             if (old := self._listings()) and _holds(old[max(old)], listing.to_bytes()):
                 del old[max(old)]
@@ -125,9 +130,10 @@ class GitHub:
             for asset in old.values():
                 self._delete(LISTING_TAG, asset)
             for path, content in plain_files(listing, pylocks).items():
-                self._write(*_place(path), content)
+                self._write(*release_asset(path), content)
             for index in listing.indexes():
-                notes, release = markdown(listing, pylocks, index), self._made(f"wheels-{index}")
+                notes = markdown(listing, pylocks, commands, index)
+                release = self._made(f"wheels-{index}")
                 if release.body != (notes := notes[:LONGEST_NOTES]):
                     release.update_release(index, notes, make_latest="false")
 
@@ -243,11 +249,6 @@ class GitHub:
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}"
         return request
-
-
-def _place(path: str) -> tuple[str, str]:
-    """A release's tag, and an asset's name."""
-    return f"wheels-{path.partition('/')[0]}", path.rpartition("/")[2]
 
 
 def _content(asset: GitReleaseAsset) -> Iterator[bytes]:

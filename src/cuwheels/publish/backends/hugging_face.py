@@ -12,7 +12,7 @@ from huggingface_hub.hf_api import RepoFile
 from cuwheels.errors import BadInput
 from cuwheels.files import file_digest
 from cuwheels.publish.listing import LISTING_FILE, Listing
-from cuwheels.publish.pages import markdown, plain_files
+from cuwheels.publish.pages import BuildCommands, markdown, plain_files
 from cuwheels.publish.pylock import Pylocks
 
 CARD_HEAD = "---\ntags:\n- wheels\n- cuda\n---\n"
@@ -63,13 +63,16 @@ class HuggingFace:
 
     def upload(self, files: dict[str, Path]) -> None:
         for batch in _batches(list(files)):
-            self._commit("Add wheels", {path: files[path] for path in batch})
+            self._commit("Add files", {path: files[path] for path in batch})
+
+    def write(self, path: str, content: bytes) -> None:
+        self._commit(f"Update {path}", {path: content})
 
     def url(self, path: str) -> str:
         return hf_hub_url(self._repository, path, endpoint=self._api.endpoint)
 
-    def write_index(self, listing: Listing, pylocks: Pylocks) -> None:
-        card = CARD_HEAD + markdown(listing, pylocks, hf_repository=self._repository)
+    def write_index(self, listing: Listing, pylocks: Pylocks, commands: BuildCommands) -> None:
+        card = CARD_HEAD + markdown(listing, pylocks, commands, hf_repository=self._repository)
         files = {LISTING_FILE: listing.to_bytes(), "README.md": card.encode()}
         self._commit("Update the index", files | plain_files(listing, pylocks))
 
