@@ -4,19 +4,19 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from cuwheels import machine
 from cuwheels.catalog import RecipeFile
 from cuwheels.checks.checker import check
 from cuwheels.checks.distribution import Distribution, read_wheel
 from cuwheels.checks.target_env import locked_env
-from cuwheels.compiler.layer import compile_layer, other_machines, run_package_build
+from cuwheels.compiler.layer import OtherMachines, compile_layer, other_machines, run_package_build
 from cuwheels.compiler.remote import Remote
+from cuwheels.compiler.scheduler import Scheduler
 from cuwheels.compiler.server import StepStats
 from cuwheels.compiler.shards import Shard
 from cuwheels.context import Context
@@ -33,7 +33,7 @@ from cuwheels.prepare import build_workspace, check_resources
 from cuwheels.resolve import Build, resolve_plan
 from cuwheels.runners.choose import start_runner
 from cuwheels.runners.guard import if_killed
-from cuwheels.runners.runner import Runner, RunnerName
+from cuwheels.runners.runner import Runner, RunnerName, thread_cpu_seconds
 from cuwheels.runners.workspace import CommandFailed, Workspace, site_packages
 from cuwheels.units import MIB
 from cuwheels.wheel.archive import open_wheel
@@ -56,6 +56,9 @@ class BuildOptions:
     pinned_only: bool = False
     remote: Remote | None = None
     cluster: str | None = None
+    scheduler: Scheduler | None = None
+    others: OtherMachines | None = None
+    """Builds that run side by side share these two. Any other build makes its own."""
 
 
 @dataclass(frozen=True)
@@ -89,15 +92,17 @@ def up_to_date(build: Build, options: BuildOptions) -> BuiltWheel | None:
 
 
 def build_wheel(build: Build, options: BuildOptions, ctx: Context) -> BuiltWheel:
-    plan, locks = build.plan, build.locks
-    started, cpu_at_start = time.monotonic(), machine.cpu_seconds()
+    plan = build.plan
+    started, cpu_at_start = time.monotonic(), thread_cpu_seconds()
     out, inputs = options.out / plan.stack_file.name, build.inputs_digest()
     runner = start_build(build, options, ctx)
     out.mkdir(parents=True, exist_ok=True)  # an unwritable directory must not cost a whole build
     with build_workspace(build, runner, ctx) as workspace, diagnosing():
         with (
-            other_machines(locks.toolchain, options.remote, options.cluster, ctx.events) as others,
-            compile_layer(plan, workspace, ctx, options.use_cache, others) as (wrapped, server),
+            _other_machines(build, options, ctx) as others,
+            compile_layer(
+                plan, workspace, ctx, options.use_cache, others, scheduler=options.scheduler
+            ) as (wrapped, server),
         ):
             raw = run_package_build(plan, wrapped, server, ctx.events)
         dists, checked = finish_and_check(raw, build, workspace, ctx)
@@ -116,7 +121,7 @@ def build_wheel(build: Build, options: BuildOptions, ctx: Context) -> BuiltWheel
         runner=runner.name,
         had_network=not runner.hides_network(),
         seconds=time.monotonic() - started,
-        cpu_seconds=machine.cpu_seconds() - cpu_at_start + runner.cpu_seconds,
+        cpu_seconds=thread_cpu_seconds() - cpu_at_start + runner.cpu_seconds,
         steps_run=stats.steps_run,
         steps_cached=stats.steps_cached,
         findings=[*checked.findings, *_processor_warnings(plan, stats)],
@@ -243,7 +248,8 @@ def diagnosing() -> Iterator[None]:
 
 
 def start_build(build: Build, options: BuildOptions, ctx: Context) -> Runner:
-    check_resources(build.plan, ctx, has_cluster=bool(options.cluster))
+    # Under a shared scheduler, the memory that other builds hold now is ours in turn.
+    check_resources(build.plan, ctx, with_memory=not (options.cluster or options.scheduler))
     runner = start_runner(options.runner, build.plan.stack_file, build.locks.toolchain, ctx)
     if options.reproducible_only and not runner.has_fixed_paths:
         raise BuildFailed(
@@ -251,6 +257,14 @@ def start_build(build: Build, options: BuildOptions, ctx: Context) -> Runner:
             "Use a machine with Docker, Podman or user namespaces, or the build image.",
         )
     return runner
+
+
+def _other_machines(
+    build: Build, options: BuildOptions, ctx: Context
+) -> AbstractContextManager[OtherMachines]:
+    if options.others:
+        return nullcontext(options.others)
+    return other_machines(build.locks.toolchain, options.remote, options.cluster, ctx.events)
 
 
 def _sibling(workspace: Workspace, name: str) -> Path:

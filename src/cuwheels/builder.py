@@ -1,11 +1,10 @@
-"""Building plans one after another, as `build` and `release` do."""
+"""What `build` and `release` do with each plan: resolve it, and build or reuse its wheel."""
 
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from types import FrameType
-from typing import Literal
 
 from cuwheels.build import (
     BuildOptions,
@@ -18,10 +17,16 @@ from cuwheels.build import (
 from cuwheels.checks.distribution import read_wheel
 from cuwheels.compiler.shards import Shard
 from cuwheels.context import Context, Events
-from cuwheels.errors import BadInput, CuwheelsError, Stopped, Unsuited
+from cuwheels.errors import BadInput, Stopped
 from cuwheels.findings import CheckReport, errors_in, fail_on_errors
+from cuwheels.matrix import BuildOutcome, Matrix, OnOutcome
+from cuwheels.overlap import (
+    WheelKey,
+    wheel_key,
+)
 from cuwheels.plan import Plan, torch_plan
 from cuwheels.planner import Skipped
+from cuwheels.prepare import install_ahead
 from cuwheels.rehearse import Rehearsal, check_ahead, proof_to_commit, rehearse_build
 from cuwheels.resolve import Build, refuse_unpinned, resolve_plan
 from cuwheels.stacks import suits_torch
@@ -30,16 +35,6 @@ from cuwheels.userenv.environment import UserEnv, install_in, read_user_env, usu
 from cuwheels.verify import verify_for_user, verify_on_stack
 
 LONGEST_MARGIN_SECONDS = 120
-
-
-@dataclass(frozen=True)
-class BuildOutcome:
-    recipe: str
-    status: Literal["built", "up to date", "rehearsed", "failed", "skipped"]
-    plan: Plan | None = None
-    built: BuiltWheel | None = None
-    error: CuwheelsError | None = None
-    rehearsal: Rehearsal | None = None
 
 
 @dataclass
@@ -52,19 +47,59 @@ class Builder:
     is_rehearsal: bool = False
     sample: int | None = None
     """How many files of each kind a rehearsal compiles, if not all."""
-    _done: dict[tuple[str, str, str], BuiltWheel] = field(default_factory=dict)
+    _done: dict[WheelKey, BuiltWheel] = field(default_factory=dict)
+
+    def build_each(
+        self, plans: Sequence[Plan], report: OnOutcome = lambda outcome: None
+    ) -> list[BuiltWheel]:
+        """Build or rehearse the plans, and raise the error of the first one that fails."""
+        wheels = []
+
+        def take(outcome: BuildOutcome) -> None:
+            if outcome.error:
+                raise outcome.error
+            if outcome.built:
+                wheels.append(outcome.built)
+            report(outcome)
+
+        Matrix(self, plans, goes_on=False).run(take)
+        return wheels
+
+    def build_all(self, planned: Sequence[Plan | Skipped], report: OnOutcome) -> None:
+        """Go on past any failure but that of a stack's own torch, which the others need."""
+        Matrix(self, planned, goes_on=True).run(report)
 
     def build(self, plan: Plan) -> BuiltWheel:
-        events = self.ctx.events
-        _announce(plan, events)
+        return self._complete(self._begin(plan))
+
+    def prepare(
+        self, plan: Plan, options: BuildOptions, events: Events
+    ) -> Callable[[], BuiltWheel]:
+        """Do the part of `build` that writes locks and installs, and return the rest."""
+        own = replace(self, options=options, ctx=replace(self.ctx, events=events))  # shares _done
+        build = own._begin(plan)
+        compiles = own._wheel_serving(plan) is None
+        if not (compiles and up_to_date(build, options)):
+            install_ahead(build, options.runner, compiles, own.ctx)
+        return lambda: own._complete(build)
+
+    def _begin(self, plan: Plan) -> Build:
+        _announce(plan, self.ctx.events)
         if self.user is None:
-            _warn_of_another_torch(plan, events)
-        build, key = self._resolve(plan), (plan.name, plan.stack_file.name, plan.version)
-        if (earlier := self._done.get(key)) and earlier.serves(plan.python):
+            _warn_of_another_torch(plan, self.ctx.events)
+        return self._resolve(plan)
+
+    def _wheel_serving(self, plan: Plan) -> BuiltWheel | None:
+        earlier = self._done.get(wheel_key(plan))
+        return earlier if earlier and earlier.serves(plan.python) else None
+
+    def _complete(self, build: Build) -> BuiltWheel:
+        events = self.ctx.events
+        if earlier := self._wheel_serving(build.plan):
             # A second build would get the same file name, and replace that wheel.
             built = self._verify_on_another_python(earlier, build)
         else:
-            built = self._done[key] = self._build_wheel(build, self.options)
+            built = self._done[wheel_key(build.plan)] = self._build_wheel(build, self.options)
         _summarise(built, events)
         if self.user is None:
             return built
@@ -88,37 +123,9 @@ class Builder:
             events.note("\n- ".join(["A real build could still fail on:", *risks]))
         return rehearsal
 
-    def build_all(self, planned: Iterable[Plan | Skipped]) -> Iterator[BuildOutcome]:
-        """Go on past any failure but that of a stack's own torch, which the others need."""
-        without_torch = set()
-        for each in planned:
-            if isinstance(each, Skipped):
-                is_unsuited = isinstance(each.error, Unsuited)
-                yield BuildOutcome(
-                    each.recipe, "skipped" if is_unsuited else "failed", error=each.error
-                )
-            elif (where := (each.stack_file.name, each.python)) in without_torch:
-                error = CuwheelsError("It needs the stack's torch.", "Get that built first.")
-                yield BuildOutcome(each.name, "skipped", error=error)
-            else:
-                yield (outcome := self._attempt(each))
-                if each.recipe.is_torch and not outcome.built:
-                    without_torch.add(where)
-
     def compile_shard(self, plan: Plan, shard: Shard) -> ShardResult:
         _announce(plan, self.ctx.events)
         return compile_shard(self._resolve(plan), shard, self.options, self.ctx)
-
-    def _attempt(self, plan: Plan) -> BuildOutcome:
-        try:
-            if self.is_rehearsal:
-                return BuildOutcome(plan.name, "rehearsed", plan, rehearsal=self.rehearse(plan))
-            built = self.build(plan)
-        except Stopped:
-            raise
-        except CuwheelsError as error:
-            return BuildOutcome(plan.name, "failed", plan, error=error)
-        return BuildOutcome(plan.name, "up to date" if built.up_to_date else "built", plan, built)
 
     def _resolve(self, plan: Plan) -> Build:
         """Resolve a plan, first building the stack's own torch if it has one."""

@@ -1,6 +1,7 @@
 """The one directory that holds everything cuwheels keeps between runs, and pruning it."""
 
 import inspect
+import itertools
 import json
 import os
 import secrets
@@ -31,6 +32,7 @@ PRUNING_ORDER: dict[str, dict[str, str | None]] = {
 # A build reads each of these in one go, so they may vanish under it.
 SAFE_IN_USE = {"objects", "steps"}
 Inode = tuple[int, int]
+_LOG_NUMBERS = itertools.count(1)  # one process may start several builds in a second
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class Cache:
         return path
 
     def new_log(self, name: str) -> Path:
-        return self.directory("logs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
+        stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{next(_LOG_NUMBERS)}"
+        return self.directory("logs") / f"{name}-{stamp}.log"
 
     def in_use(self) -> AbstractContextManager[bool]:
         """Keep toolchains and downloads from being pruned."""

@@ -32,6 +32,13 @@ class Events:
 
     def progress(self, progress: Progress) -> None: ...
 
+    def about(self, label: str) -> "Events":
+        """The events of one of several builds that run at once, each in its own thread."""
+        return self
+
+    def end(self) -> None:
+        """The build that these events are about is over."""
+
 
 @dataclass(frozen=True)
 class Context:

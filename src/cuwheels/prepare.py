@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from cuwheels import machine
@@ -20,7 +21,7 @@ from cuwheels.runners.choose import start_runner
 from cuwheels.runners.runner import HostRunner, Runner, RunnerName
 from cuwheels.runners.user_site import fill_user_site
 from cuwheels.runners.workspace import Workspace, python_workspace, with_toolchain, work_dir
-from cuwheels.toolchain import Installer, install_cuda
+from cuwheels.toolchain import Installer, install_cuda, install_system_libraries
 from cuwheels.units import GIB
 
 # The least that any takes, so that no build that would fit is refused.
@@ -63,6 +64,26 @@ def prefetch(plan: Plan, runner_name: RunnerName, ctx: Context) -> None:
     Installer(ctx, runner.container_path).everything(build.locks)
 
 
+def install_ahead(build: Build, runner_name: RunnerName, compiles: bool, ctx: Context) -> None:
+    """Download and install what the checks need, and what the build does if it `compiles`.
+
+    A thread that then runs them has nothing to wait for that a stop could not end.
+    """
+    locks = build.locks
+    ctx.events.stage("prepare")
+    quiet = replace(ctx, events=Events())  # the build itself names its runner
+    runner = start_runner(runner_name, build.plan.stack_file, locks.toolchain, quiet)
+    installer = Installer(ctx, runner.container_path)
+    if compiles:
+        _fetch_sources(build, ctx)
+        installer.tools(locks.toolchain)
+        install_cuda(locks.toolkit, ctx)
+        installer.prefix(locks.recipe)
+        installer.python(locks.environment("build"))
+    install_system_libraries(locks.toolchain, ctx)
+    installer.python(locks.environment("check"))
+
+
 def shell_toolchain(stack_file: StackFile, ctx: Context) -> tuple[Path, Path]:
     """Install a stack's CUDA_HOME and compilers for a user's own shell, and return both."""
     toolchain = Locker(stack_file, DEFAULT_PLATFORM, ctx).toolchain()
@@ -71,10 +92,10 @@ def shell_toolchain(stack_file: StackFile, ctx: Context) -> tuple[Path, Path]:
     return cuda, Installer(ctx, HostRunner().container_path).compilers(toolchain)
 
 
-def check_resources(plan: Plan, ctx: Context, has_cluster: bool) -> None:
+def check_resources(plan: Plan, ctx: Context, with_memory: bool) -> None:
     """Refuse at the start a build that this machine cannot finish."""
     _check_disk(plan, ctx.cache)
-    if not has_cluster:
+    if with_memory:
         _check_memory(plan, ctx.events)
 
 

@@ -49,7 +49,9 @@ def rehearse_build(
     plan, sample = build.plan, Sample(size, build.plan.recipe.rehearsal)
     runner = start_build(build, options, ctx)
     with build_workspace(build, runner, ctx) as workspace, diagnosing():
-        layer = compile_layer(plan, workspace, ctx, options.use_cache, rehearsal=sample)
+        layer = compile_layer(
+            plan, workspace, ctx, options.use_cache, rehearsal=sample, scheduler=options.scheduler
+        )
         with layer as (wrapped, server):
             try:
                 with diagnosing():

@@ -158,3 +158,7 @@ def test_a_change_to_the_installer_reaches_an_old_cache_and_a_failed_one_loses_n
     with pytest.raises(ZeroDivisionError):
         installed("1 / 0")
     assert made.read_text() == "2"
+
+
+def test_two_logs_of_one_moment_have_different_names(tmp_path):
+    assert Cache(tmp_path).new_log("a") != Cache(tmp_path).new_log("a")

@@ -11,4 +11,4 @@ from cuwheels.prepare import check_resources
 def test_a_build_is_refused_without_the_disk_that_its_recipe_asks_for(tmp_path):
     recipe = load_recipe(str(write_recipe(tmp_path, NO_PIN, cost={"disk-gib": 900_000})))
     with pytest.raises(BuildFailed, match="needs at least 900007"):
-        check_resources(make_plan(recipe, load_stack(DEFAULT_STACK)), Context(), has_cluster=True)
+        check_resources(make_plan(recipe, load_stack(DEFAULT_STACK)), Context(), with_memory=False)

@@ -11,7 +11,7 @@ from cyclopts import Group, Parameter, validators
 
 from cuwheels import machine
 from cuwheels.build import BuildOptions, BuiltWheel
-from cuwheels.builder import Builder, BuildOutcome, stopping_within
+from cuwheels.builder import Builder, stopping_within
 from cuwheels.cache import Cache
 from cuwheels.catalog import DEFAULT_STACK, load_stack
 from cuwheels.cli import options
@@ -20,6 +20,7 @@ from cuwheels.compiler.remote import open_remote
 from cuwheels.compiler.shards import Shard
 from cuwheels.context import Context
 from cuwheels.errors import BadInput
+from cuwheels.matrix import BuildOutcome
 from cuwheels.model.arch import Arch, dialects, parse_archs
 from cuwheels.plan import Plan
 from cuwheels.planner import Request, Skipped, plan_all, plan_named, plan_suitable
@@ -184,14 +185,20 @@ def build(
         if every_recipe:
             return _build_all(builder, plan_all(request, ctx), display, json)
         results = []
-        for each in plan_named(request, ctx):
-            with display:
-                text, fields = (
-                    _compile_shard(builder, each, share) if share else _build(builder, each)
-                )
-            results.append(_describe_plan(each) | fields)
+
+        def take(plan: Plan, text: str, fields: dict[str, object]) -> None:
+            results.append(_describe_plan(plan) | fields)
             if not json:
-                show(text)
+                with display.paused():
+                    show(text)
+
+        plans = plan_named(request, ctx)
+        with display:
+            if share:
+                for each in plans:
+                    take(each, *_compile_shard(builder, each, share))
+            else:
+                builder.build_each(plans, lambda outcome: take(*_result(outcome)))
     if json:
         show_json({"ok": True, "builds": results})
     return 0
@@ -281,12 +288,13 @@ def env(
         show(f'export {name}={shlex.quote(directories)}"${{{name}:+:${name}}}"')
 
 
-def _build(builder: Builder, plan: Plan) -> tuple[str, dict[str, object]]:
-    if builder.is_rehearsal:
-        rehearsal = builder.rehearse(plan)
-        return f"{plan.name}: {_rehearsed(rehearsal)}", _describe_rehearsal(rehearsal)
-    built = builder.build(plan)
-    return "\n".join(map(str, built.wheels)), _describe_built(built)
+def _result(outcome: BuildOutcome) -> tuple[Plan, str, dict[str, object]]:
+    plan, built, rehearsal = outcome.plan, outcome.built, outcome.rehearsal
+    assert plan
+    if rehearsal:
+        return plan, f"{plan.name}: {_rehearsed(rehearsal)}", _describe_rehearsal(rehearsal)
+    assert built
+    return plan, "\n".join(map(str, built.wheels)), _describe_built(built)
 
 
 def _compile_shard(builder: Builder, plan: Plan, shard: Shard) -> tuple[str, dict[str, object]]:
@@ -304,12 +312,16 @@ def _build_all(
     builder: Builder, planned: list[Plan | Skipped], display: Display, json: bool
 ) -> int:
     outcomes = []
+
+    def take(outcome: BuildOutcome) -> None:
+        outcomes.append(outcome)
+        if outcome.error and outcome.status == "failed":
+            with display.paused():
+                show_error(outcome.error)
+
     try:
         with display:
-            for outcome in builder.build_all(planned):
-                outcomes.append(outcome)
-                if outcome.error and outcome.status == "failed":
-                    show_error(outcome.error)
+            builder.build_all(planned, take)
     finally:  # also after a stop, when an early failure has long scrolled away
         if not json:
             show_table([(o.recipe, o.status, _one_line(o)) for o in outcomes], indent="")

@@ -3,14 +3,17 @@
 import json
 import shutil
 import sys
+import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from types import TracebackType
 from typing import NoReturn, Self
 
 from rich.console import Console
-from rich.status import Status
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
@@ -65,43 +68,96 @@ def fail(error: CuwheelsError, as_json: bool) -> NoReturn:
     sys.exit(error.exit_code)
 
 
-class Display(Events):
-    """Shows a run on standard error: a live line on a terminal, plain lines anywhere else."""
+class _Screen:
+    """Standard error, which the builds of a run take turns to write to."""
 
     def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.started = time.monotonic()
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-        self._status = Status("", console=self._console) if self._console.is_terminal else None
-        self._started = self._last_line = time.monotonic()
+        self.is_terminal = self._console.is_terminal
+        self._spinner = Spinner("dots", style="status.spinner")
+        self._rows: dict[str, str] = {}
+        self._live: Live | None = None
+
+    def start_live(self) -> None:
+        with self.lock:
+            if self.is_terminal:
+                # A new one each time: an old one would erase as many lines as it last drew.
+                self._live = Live(
+                    self._spinner, console=self._console, refresh_per_second=12.5, transient=True
+                )
+                self._live.start()
+
+    def stop_live(self) -> None:
+        with self.lock:
+            if self._live:
+                self._live.stop()
+                self._live = None
+
+    def print(self, line: str) -> None:
+        with self.lock:
+            minutes, seconds = divmod(int(time.monotonic() - self.started), 60)
+            self._console.print(f"[{minutes:3}:{seconds:02}] {line}")
+
+    def set_row(self, owner: str, text: str | None) -> None:
+        with self.lock:
+            if text is None:
+                self._rows.pop(owner, None)
+            else:
+                self._rows[owner] = one_line(text)
+            self._spinner.text = Text("\n  ".join(self._rows.values()))
+            if self._live:
+                self._live.refresh()  # now, so that the height never changes under a printed line
+
+
+class Display(Events):
+    """Shows a run on standard error: a live line per build on a terminal, or else plain lines."""
+
+    def __init__(self, screen: _Screen | None = None, prefix: str = "") -> None:
+        self._screen, self._prefix = screen or _Screen(), prefix
+        self._last_line = time.monotonic()
         self._stage = ""
 
     def __enter__(self) -> Self:
-        """Start the clock, and the live line. No result may be printed until the block ends."""
-        self._started = time.monotonic()
-        if self._status:
-            self._status.start()
+        """Start the clock, and the live lines. Results may be printed only while `paused`."""
+        self._screen.started = time.monotonic()
+        self._screen.start_live()
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if self._status:
-            self._status.stop()
+        self._screen.stop_live()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._screen.lock:
+            self._screen.stop_live()
+            self.end()
+            yield
+            self._screen.start_live()
+
+    def about(self, label: str) -> "Display":
+        self.end()
+        return Display(self._screen, f"{one_line(label)}: ")
+
+    def end(self) -> None:
+        self._screen.set_row(self._prefix, None)
 
     def stage(self, name: str) -> None:
         self._stage = name
         self.note(name)
-        if self._status:
-            self._status.update(Text(one_line(name)))
+        self._screen.set_row(self._prefix, self._prefix + name)
 
     def note(self, message: str) -> None:
         self._last_line = time.monotonic()
-        minutes, seconds = divmod(int(self._last_line - self._started), 60)
-        self._console.print(f"[{minutes:3}:{seconds:02}] {indented(message)}")
+        self._screen.print(self._prefix + indented(message))
 
     def progress(self, progress: Progress) -> None:
         line = f"{self._stage}: {_describe(progress)}"
-        if self._status:
-            self._status.update(Text(line))
+        if self._screen.is_terminal:
+            self._screen.set_row(self._prefix, self._prefix + line)
         elif time.monotonic() - self._last_line >= SECONDS_BETWEEN_PLAIN_LINES:
             self.note(line)
 

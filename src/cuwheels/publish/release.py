@@ -100,7 +100,7 @@ def release_wheels(
         for place in filter(None, [to.backend, to.site]):
             check_writable(place, ctx.events)
     builder = Builder(replace(options, reproducible_only=not rules.allow_host), ctx)
-    built = {wheel.absolute() for plan in missing for wheel in builder.build(plan).wheels}
+    built = {wheel.absolute() for each in builder.build_each(missing) for wheel in each.wheels}
     # Whatever else lies beside them is no part of this release, but for its stack's torch.
     beside = {wheel for place in {wheel.parent for wheel in built} for wheel in wheels_in(place)}
     wheels = sorted(built | {wheel for wheel in beside if wheel.name.startswith("torch-")})

@@ -5,6 +5,8 @@ import os
 import shlex
 import signal
 import subprocess
+import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -12,11 +14,13 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from cuwheels import machine
+from cuwheels.errors import Stopped
 from cuwheels.runners.guard import guarded
 
 RunnerName = Literal["auto", "container", "sandbox", "image", "host"]
 FIXED_ROOT = Path("/cuwheels")
 SECONDS_TO_END = 3
+SECONDS_BETWEEN_TICKS, SECONDS_BETWEEN_POLLS = 0.5, 0.02
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,27 @@ class RunnerUnavailable(Exception):
     """This runner cannot start here, for the reason given."""
 
 
+class _ThreadState(threading.local):
+    stop: threading.Event | None = None
+    cpu_seconds: float = 0
+
+
+_thread = _ThreadState()
+
+
+def stop_jobs_on(stop: threading.Event) -> None:
+    """Have this thread's jobs end with `Stopped` once `stop` is set, since no signal reaches it."""
+    _thread.stop = stop
+
+
+def thread_cpu_seconds() -> float:
+    """The CPU time of this thread and of its finished jobs, which no other build adds to."""
+    return time.thread_time() + _thread.cpu_seconds
+
+
 def run_job(runner: Runner, job: Job, log: Path, tick: Callable[[], None] = lambda: None) -> int:
     """Return the job's exit code, calling `tick` twice a second while it runs."""
+    _raise_if_stopped()
     with log.open("ab", buffering=0) as output, runner.command(job) as command:
         output.write(f"$ {shlex.join(map(str, job.argv))}\n".encode())
         process = subprocess.Popen(
@@ -78,11 +101,10 @@ def run_job(runner: Runner, job: Job, log: Path, tick: Callable[[], None] = lamb
 
 def _wait(process: subprocess.Popen[bytes], tick: Callable[[], None]) -> int:
     try:
-        while True:
-            try:
-                return process.wait(timeout=0.5)
-            except subprocess.TimeoutExpired:
-                tick()
+        while not _ends_within(process, SECONDS_BETWEEN_TICKS):
+            _raise_if_stopped()
+            tick()
+        return process.returncode
     finally:
         # The guard needs a moment to end what has left the process group.
         process.terminate()
@@ -91,6 +113,24 @@ def _wait(process: subprocess.Popen[bytes], tick: Callable[[], None]) -> int:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    """Wait as `Popen.wait` does, but keep the CPU time, which that discards."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        pid, status, usage = os.wait4(process.pid, os.WNOHANG)
+        if pid:
+            process.returncode = os.waitstatus_to_exitcode(status)
+            _thread.cpu_seconds += usage.ru_utime + usage.ru_stime
+            return True
+        time.sleep(SECONDS_BETWEEN_POLLS)
+    return False
+
+
+def _raise_if_stopped() -> None:
+    if _thread.stop and _thread.stop.is_set():
+        raise Stopped("Stopped. Finished steps are saved.", "Run it again to resume.")
 
 
 @dataclass

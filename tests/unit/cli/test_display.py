@@ -28,3 +28,22 @@ def test_a_finding_cannot_forge_a_line_or_drive_the_terminal(capsys):
     Display().note(message)
     for printed in capsys.readouterr():
         assert "a\n    Errors: 0.?[2J?" in printed
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_each_of_several_builds_has_lines_of_its_own(capsys, monkeypatch, terminal):
+    monkeypatch.setattr("cuwheels.cli.output.SECONDS_BETWEEN_PLAIN_LINES", 0)
+    for name, value in {"TTY_COMPATIBLE": int(terminal), "TERM": "xterm", "COLUMNS": 200}.items():
+        monkeypatch.setenv(name, str(value))
+    with Display() as shown:
+        one, other = shown.about("one"), shown.about("other")
+        one.stage("compile")
+        other.stage("verify")
+        one.progress(PROGRESS)
+        with shown.paused():
+            print("result")
+    printed = capsys.readouterr()
+    assert printed.out == "result\n"
+    assert "] other: verify\n" in printed.err
+    assert f"one: {LINE}" in printed.err
+    assert (f"one: {LINE}\n  other: verify" in printed.err) == terminal
