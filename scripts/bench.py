@@ -1,119 +1,15 @@
-"""Run cuwheels beside the stock build, on real packages. It takes hours, and an idle machine.
-
-Both sides get the same locked toolchain, and neither is charged for downloading it.
-"""
+"""Run cuwheels beside the stock build, on real packages. It takes hours, and an idle machine."""
 
 import argparse
-import os
 import sys
-import tempfile
-import threading
-import time
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
 
-import psutil
-from sampling import (
-    SAMPLES,
-    as_upstream,
-    compile_ours,
-    compile_stock,
-    kernels_by_source,
-    plan_of,
-    same_kernels,
-    sample_workspace,
-)
+from bench_targets import targets
+from benchmark import HOST_FILE, OTHER_TORCH, Bench, empty_cache, steps_run
+from sampling import SAMPLES, plan_of, same_kernels
 
-from cuwheels.cache import Cache
 from cuwheels.cli.output import Display, show_table
-from cuwheels.compiler.server import DEVICE_TOOLS
-from cuwheels.context import Context
-from cuwheels.errors import BuildFailed
 from cuwheels.machine import usable_cores
 from cuwheels.units import GIB
-
-HOST_FILE = {"flash-attn": "flash_api.cpp", "causal-conv1d": "causal_conv1d.cpp"}
-OTHER_TORCH = "torch2.14.1-cu133"
-
-
-@dataclass
-class Cost:
-    wall: float = 0
-    cpu: float = 0
-    memory: int = 0
-    size: int = 0
-    runs: tuple = ()
-    kernels: dict | None = None
-
-
-@contextmanager
-def measured():
-    cost, done = Cost(), threading.Event()
-
-    def watch_memory():
-        while not done.wait(0.5):
-            with suppress(psutil.Error):
-                used = sum(p.memory_info().rss for p in psutil.Process().children(recursive=True))
-                cost.memory = max(cost.memory, used)
-
-    threading.Thread(target=watch_memory, daemon=True).start()
-    wall, cpu = time.monotonic(), sum(os.times()[:4])
-    try:
-        yield cost
-    finally:
-        done.set()
-    cost.wall, cost.cpu = time.monotonic() - wall, sum(os.times()[:4]) - cpu
-
-
-@contextmanager
-def empty_cache():
-    """No compile results, but the downloads of the user's own cache."""
-    own = Cache.default()
-    with tempfile.TemporaryDirectory(dir=own.directory("tmp")) as directory:
-        cache = Cache(Path(directory))
-        for name in ("installed", "uv", "conda", "conda-index", "sources", "logs"):
-            (cache.directory("") / name).symlink_to(own.directory(name))
-        yield cache
-
-
-@dataclass
-class Bench:
-    recipe: str
-    sources: list
-    display: Display
-
-    def ours(self, cache, archs=None, is_rehearsal=False, **where):
-        plan = plan_of(self.recipe, archs, **where)
-        ctx = Context(cache, self.display)
-        with sample_workspace(plan, self.sources, ctx) as workspace:
-            with measured() as cost:
-                (wheel,), stats = compile_ours(plan, workspace, ctx, is_rehearsal)
-            cost.size, cost.runs = wheel.stat().st_size, tuple(stats.runs)
-            cost.kernels = kernels_by_source(workspace)
-        return cost
-
-    def stock(self, cache, archs=None, same_targets=True, ccache=False, **where):
-        plan = as_upstream(plan_of(self.recipe, archs, **where), same_targets)
-        with sample_workspace(plan, self.sources, Context(cache, self.display)) as workspace:
-            self.display.stage("stock build")
-            with measured() as cost:
-                wheel = compile_stock(under_ccache(workspace, cache) if ccache else workspace)
-            cost.size = wheel.stat().st_size
-            cost.kernels = kernels_by_source(workspace) if same_targets else None
-        return cost
-
-
-def under_ccache(workspace, cache):
-    workspace = workspace.with_dir("ccache", cache.directory("stock-ccache"), writable=True)
-    workspace.env.pop("CCACHE_DISABLE")
-    return workspace.with_env(
-        {
-            "CCACHE_DIR": str(workspace.container_path("ccache")),
-            "PYTORCH_NVCC": f"ccache {workspace.container_path('cuda')}/bin/nvcc",
-            "CXX": f"ccache {workspace.env['CXX']}",
-        }
-    )
 
 
 def busy_while_steps_wait(runs):
@@ -126,10 +22,6 @@ def busy_while_steps_wait(runs):
         return run.cpu_seconds * overlap / run.seconds if run.seconds else 0
 
     return sum(map(cpu_within, runs)) / (len(waiting) * usable_cores()) if waiting else None
-
-
-def steps_run(cost):
-    return [run for run in cost.runs if run.tool in DEVICE_TOOLS and not run.cached]
 
 
 def report(title, costs):
@@ -213,29 +105,16 @@ def rehearsal(display):
     show_table(rows)
 
 
-def memory(display):
-    """Start this under a cgroup's limit, as with `systemd-run --scope -p MemoryMax=5G`."""
-    bench = Bench("flash-attn", SAMPLES["flash-attn"][:2], display)
-    with empty_cache() as cache:
-        for name, build in {"stock": bench.stock, "cuwheels": bench.ours}.items():
-            try:
-                cost = build(cache, "8.0")
-                result = f"finished in {cost.wall:.0f} s, at up to {cost.memory / GIB:.1f} GiB"
-            except BuildFailed as failure:
-                result = failure.message
-            print(f"\nflash-attn, two files, sm_80, {name}: {result}", flush=True)
-
-
 CASES = {
     case.__name__.replace("_", "-"): case
-    for case in (causal_conv1d, ccache, flash_attn, one_more_target, rehearsal, memory)
+    for case in (targets, causal_conv1d, ccache, flash_attn, one_more_target, rehearsal)
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"Of {', '.join(CASES)}. All but the last.")
-    cases = parser.parse_args().cases or list(CASES)[:-1]
+    parser.add_argument("cases", nargs="*", help=f"Of {', '.join(CASES)}. Default: the first.")
+    cases = parser.parse_args().cases or ["targets"]
     if unknown := set(cases) - set(CASES):
         parser.error(f"there is no case {unknown.pop()}")
     with Display() as display:

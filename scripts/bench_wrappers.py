@@ -4,7 +4,6 @@ import uuid
 
 from sampling import plan_of, sample_workspace
 
-from cuwheels.cli.output import show_table
 from cuwheels.compiler.layer import compile_layer
 from cuwheels.machine import cpu_seconds
 
@@ -12,7 +11,7 @@ FILES = 300
 
 
 def wrapper_cost(ctx):
-    """The CPU time includes cuwheels' own process, and starting the sandbox once."""
+    """CPU seconds a call, plain, cold and warm. They include cuwheels' own process."""
     plan = plan_of("causal-conv1d")
     with sample_workspace(plan, [], ctx) as workspace:
         for n in range(FILES):
@@ -28,8 +27,4 @@ def wrapper_cost(ctx):
         plain = cost(workspace, f"{plan.platform.triplet}-g++")
         with compile_layer(plan, workspace, ctx) as (wrapped, _):
             cold, warm = cost(wrapped, "g++"), cost(wrapped, "g++")
-    rows = [("", "CPU s a call", "over plain g++", "target"), ("plain g++", f"{plain:.4f}", "", "")]
-    for name, seconds, target in [("cold", cold, "+0.05"), ("warm", warm, "+0")]:
-        rows.append((f"cuwheels, {name}", f"{seconds:.4f}", f"{seconds - plain:+.4f}", target))
-    print(f"\n{FILES} trivial C++ files")
-    show_table(rows)
+    return plain, cold, warm

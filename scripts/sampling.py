@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from cuwheels.build import diagnosing
 from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
-from cuwheels.compiler.layer import compile_layer, run_package_build
+from cuwheels.compiler.layer import compile_layer, other_machines, run_package_build
+from cuwheels.compiler.remote import open_remote
 from cuwheels.compiler.sample import Sample
 from cuwheels.fetch.settings import share_settings
 from cuwheels.machine import usable_cores
@@ -49,26 +50,33 @@ def as_upstream(plan, same_targets=True):
 
 @contextmanager
 def sample_workspace(plan, sources, ctx):
+    """A workspace whose setup.py lists only `sources`, or every file if that is None."""
     share_settings()
     build = resolve_plan(plan, ctx)
     runner = start_runner("auto", plan.stack_file, build.locks.toolchain, ctx)
     with build_workspace(build, runner, ctx) as workspace:
         setup = workspace.host_path("work") / "src/setup.py"
-        setup.write_text(
-            SOURCE_LINE.sub(
-                lambda m: m[0] if upstream_name(m[1]) in sources else "", setup.read_text()
-            )
-        )
+
+        def kept(line):
+            return line[0] if sources is None or upstream_name(line[1]) in sources else ""
+
+        setup.write_text(SOURCE_LINE.sub(kept, setup.read_text()))
         yield workspace
 
 
-def compile_ours(plan, workspace, ctx, is_rehearsal=False):
+def compile_ours(plan, workspace, ctx, is_rehearsal=False, remote=None):
     """Return the wheels, and what each step cost."""
     plan = with_sample_cost(plan, workspace)
     rehearsal = Sample(None, plan.recipe.rehearsal) if is_rehearsal else None
     with (
         diagnosing(),
-        compile_layer(plan, workspace, ctx, rehearsal=rehearsal) as (wrapped, server),
+        other_machines(
+            None, remote and open_remote(remote, None, True), None, ctx.events
+        ) as others,
+        compile_layer(plan, workspace, ctx, others=others, rehearsal=rehearsal) as (
+            wrapped,
+            server,
+        ),
     ):
         return run_package_build(plan, wrapped, server, ctx.events), server.stats
 
@@ -82,10 +90,10 @@ def with_sample_cost(plan, workspace):
     return replace(plan, recipe=plan.recipe.model_copy(update={"cost": cost}))
 
 
-def compile_stock(workspace):
+def compile_stock(workspace, jobs=None):
     """Plain `python -m build`: outside the compile layer, the wrappers just run their tools."""
     # flash-attn's own four threads a job would take 15 GiB for each core.
-    workspace = workspace.with_env({"MAX_JOBS": str(usable_cores()), "NVCC_THREADS": "2"})
+    workspace = workspace.with_env({"MAX_JOBS": str(jobs or usable_cores()), "NVCC_THREADS": "2"})
     with diagnosing():
         workspace.run("The stock build", workspace.python, "-m", "build", "-wnx", "src")
     return next(workspace.host_path("work").glob("src/dist/*.whl"))

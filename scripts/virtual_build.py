@@ -57,12 +57,19 @@ class Outcome:
     retries: int
 
 
-def stages_of(source, targets, costs):
-    """A file's stages run one after another. Each is a list of chains that can run side by side."""
+def stages_of(source, targets, costs, factor=1):
+    """A file's stages run one after another. Each is a list of chains that can run side by side.
+
+    The recorded times are multiplied by `factor`.
+    """
+
+    def step(tool, target):
+        cost = costs.expected(tool, source, target)
+        times = {"seconds": cost.seconds * factor, "later_seconds": cost.later_seconds * factor}
+        return (tool, source, target), cost._replace(**times)
 
     def chain(*steps):
-        labels = [(tool, source, target) for tool, target in steps]
-        return [(label, costs.expected(*label)) for label in labels]
+        return [step(*each) for each in steps]
 
     preprocess, host = ("preprocess", ""), ("host", "")
     if not source.endswith(".cu"):

@@ -20,10 +20,7 @@ from cuwheels.context import Context, Events
 from cuwheels.errors import BadInput, Stopped
 from cuwheels.findings import CheckReport, errors_in, fail_on_errors
 from cuwheels.matrix import BuildOutcome, Matrix, OnOutcome
-from cuwheels.overlap import (
-    WheelKey,
-    wheel_key,
-)
+from cuwheels.overlap import WheelKey, wheel_key
 from cuwheels.plan import Plan, torch_plan
 from cuwheels.planner import Skipped
 from cuwheels.prepare import install_ahead

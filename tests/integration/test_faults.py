@@ -17,7 +17,7 @@ from support.scripted import FILES
 from support.trees import write_files
 
 from cuwheels import machine
-from cuwheels.compiler.wrapper.cuda_step import is_cut_short
+from cuwheels.compiler.wrapper.cuda_step import is_cut_short, parse_cuda_step
 from cuwheels.files import file_digest
 
 
@@ -136,6 +136,20 @@ def test_a_cubin_that_ptxas_cut_short_is_noticed(workspace):
     for size in reversed(range(whole)):
         os.truncate(cubin, size)
         assert is_cut_short(cubin)
+
+
+@pytest.mark.parametrize("option", ["--create", "--embedded-fatbin"])
+def test_a_fatbin_that_was_cut_short_is_not_cached(workspace, monkeypatch, option):
+    monkeypatch.chdir(workspace.host_path("work"))
+    Path("fat.cu").write_text("__global__ void k(int *x) { *x = 1; }")
+    workspace.run("nvcc", "nvcc", "-cubin", "-arch=sm_80", "fat.cu")
+    args = [f"{option}=fat.out", "-64", "--image3=kind=elf,sm=80,file=fat.cubin"]
+    workspace.run("fatbinary", "fatbinary", *args)
+    step = parse_cuda_step("fatbinary", args)
+    assert step.collect()
+    for size in reversed(range(Path("fat.out").stat().st_size)):
+        os.truncate("fat.out", size)
+        assert not step.collect()
 
 
 def test_two_builds_share_a_damaged_cache_while_it_is_pruned(trial, monkeypatch):

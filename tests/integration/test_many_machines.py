@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support.caches import cache_without_steps, private_cache
-from support.commands import command_line, wait_until
+from support.commands import command_line, cuwheels, wait_until
 from support.http import serving
 from support.servers import dask_cluster
 
@@ -61,6 +61,30 @@ def test_published_compile_results_leave_no_step(kernels, kernels_build, machine
     assert [run for run in runs if run["key"] and not run["cached"]] == []
     assert counts["missing"] == 0
     assert len(list(tmp_path.glob("empty/v1/*/*/*.tar.zst"))) == counts["added"]
+
+
+@pytest.mark.slow
+def test_real_xformers_is_the_same_wherever_it_is_compiled(machine, tmp_path):
+    def build(name, *options):
+        options = "--archs=9.0", "--out", tmp_path / f"dist-{name}", *options, "--json"
+        return cuwheels("build", "xformers", *options, env=machine(name)).build
+
+    local = build("local")
+    with serving(site := tmp_path / "site") as url:
+        options = "--to", site, "--url", url, "--allow-partial", "--compile-results"
+        assert not cuwheels("publish", tmp_path / "dist-local", *options, env=machine("local")).code
+        published = build("published", "--remote-cache", url)
+    shared = "--remote-cache", tmp_path / "shared"
+    shards = [build(f"shard{n}", *shared, f"--shard={n}/3") for n in (1, 2, 3)]
+    sharded = build("sharded", *shared)
+    with dask_cluster(private_cache(tmp_path / "workers"), 2) as (address, _, _):
+        clustered = build("clustered", "--cluster", address)
+    runs = json.loads(Path(f"{clustered['wheel']}.report.json").read_text())["runs"]
+    assert {built["sha256"] for built in (published, sharded, clustered)} == {local["sha256"]}
+    assert published["steps_run"] == 0
+    assert sharded["steps_run"] == 0
+    assert all(shard["steps_run"] for shard in shards)
+    assert any(run["on_cluster"] for run in runs)
 
 
 def test_a_shard_fails_when_its_own_file_does(kernels, kernels_build, tmp_path):

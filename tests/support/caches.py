@@ -9,8 +9,8 @@ def private_cache(directory):
     """A cache with no compile results, which shares downloads with the user's own."""
     cache = Cache(directory)
     for name in ("installed", "uv", "conda", "conda-index"):
-        cache.directory(name).rmdir()
-        (directory / "v1" / name).symlink_to(Cache.default().directory(name))
+        if not (link := cache.directory("") / name).is_symlink():
+            link.symlink_to(Cache.default().directory(name))
     return cache
 
 

@@ -25,10 +25,10 @@ Label = tuple[str, str, str]  # the tool, the source file and the target
 
 class Cost(NamedTuple):
     memory: NonNegativeInt
-    seconds: NonNegativeFloat = 0
+    seconds: NonNegativeFloat = 0.0
     later_memory: NonNegativeInt = 0
     """The peak after the step has given back most of its memory; 0 if it never does."""
-    later_seconds: NonNegativeFloat = 0
+    later_seconds: NonNegativeFloat = 0.0
     """How long it then goes on."""
 
     @classmethod

@@ -11,6 +11,7 @@ from pathlib import Path
 from cuwheels.compiler import wrapper
 from cuwheels.compiler.cluster import Cluster, connect_cluster
 from cuwheels.compiler.costs import Costs
+from cuwheels.compiler.packs import COSTS_PREFIX
 from cuwheels.compiler.remote import Remote, RemoteCache
 from cuwheels.compiler.sample import Sample
 from cuwheels.compiler.scheduler import Scheduler
@@ -29,7 +30,6 @@ from cuwheels.units import GIB
 # It would be a generated file's date. This is the date that every unpacked source has.
 FIXED_TIMESTAMP = ('-D__TIMESTAMP__="Tue Jan  1 00:00:00 1980"', "-Wno-builtin-macro-redefined")
 SECONDS_FOR_UPLOADS, SECONDS_FOR_UPLOADS_WHEN_STOPPED = 900, 30
-SHARED_COSTS = "costs-v1"
 MOST_FILES_AHEAD = 64
 PROBE = """\
 #include <string>
@@ -93,7 +93,8 @@ def compile_layer(
     caches = {
         kind: StepCache(ctx.cache.directory(kind), others.remote, kind) for kind in STEP_KINDS
     }
-    name = ".".join(filter(None, [plan.name, plan.variant, rehearsal and "rehearsal"])) + ".json"
+    words = plan.name, plan.variant, "rehearsal" if rehearsal else None, "json"
+    name = ".".join(filter(None, words))
     costs = _known_costs(plan, name, ctx, others.remote)
     server = StepServer(
         scheduler or Scheduler(ctx.limits.cores, ctx.limits.memory),
@@ -136,7 +137,7 @@ def compile_layer(
                 yield _with_wrappers(workspace, config).with_env(env), server
         finally:
             if others.remote and server.stats.steps_run:
-                others.remote.upload(f"{SHARED_COSTS}/{name}", _costs_path(name, ctx), replace=True)
+                others.remote.upload(COSTS_PREFIX + name, _costs_path(name, ctx), replace=True)
 
 
 def open_files(cores: int, has_long_files: bool) -> int:
@@ -157,7 +158,7 @@ def _known_costs(plan: Plan, name: str, ctx: Context, remote: RemoteCache | None
     with suppress(OSError):
         costs.merge_peaks((ctx.cache.directory("") / "peaks" / name).read_bytes())
     if remote:
-        costs.merge(remote.download(f"{SHARED_COSTS}/{name}") or b"")
+        costs.merge(remote.download(COSTS_PREFIX + name) or b"")
     return costs
 
 

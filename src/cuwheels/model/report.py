@@ -26,7 +26,7 @@ class StepRun:
     """What its result is cached under, if it can be."""
     later_memory: int = 0
     """Its peak after it gave back most of its memory; 0 if it never did."""
-    later_cpu_seconds: float = 0
+    later_cpu_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

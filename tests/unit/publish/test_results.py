@@ -145,7 +145,7 @@ def test_the_page_gives_no_command_if_every_result_was_missing(wheel, publish, s
 
 
 def test_the_pages_command_plans_the_same_wheel(publish, site, tmp_path):
-    asked = "flash-attn", "--archs", "8.0 9.0+PTX", "--variant", "inference"
+    asked = "flash-attn", "--archs", "8.0 9.0", "--variant", "inference"
     (plan,) = in_process("plan", *asked, "--json").json["plans"]
     fields = {"recipe": "flash-attn", "variant": "inference", "targets": plan["targets"]}
     wheel = made_up_wheel(tmp_path / "dist", "flash_attn", plan["version"], RECORD, **fields)

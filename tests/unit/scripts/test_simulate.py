@@ -1,28 +1,48 @@
-import json
-import runpy
-from dataclasses import asdict
+import importlib
 
 import pytest
 from support.projects import ROOT
 
+from cuwheels.compiler.costs import Cost, Costs
 from cuwheels.model.report import StepRun
-
-SCRIPT = runpy.run_path(ROOT / "scripts/simulate.py")
-
-
-def run(tool, cpu_seconds=0, cached=False):
-    return asdict(StepRun(tool, "a.cu", "sm_80", cached, cpu_seconds=cpu_seconds))
+from cuwheels.units import GIB
 
 
-def test_a_resumed_build_counts_each_step_once_with_its_real_time(tmp_path):
-    journal = tmp_path / "first.runs.jsonl"
-    journal.write_text("\n".join(map(json.dumps, [run("cicc", 100), run("host", 9)])))
-    report = {"runs": [run("cicc", cached=True), run("ptxas", 30), run("host", 1)]}
-    runs = SCRIPT["every_run"](report, [journal])
-    assert sorted(each["cpu_seconds"] for each in runs) == [9, 30, 100]
+@pytest.fixture
+def simulate(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    return importlib.import_module("simulate")
+
+
+def known(**by_tool):
+    costs = Costs(0)
+    for tool, cost in by_tool.items():
+        costs.learn((tool, "a.cu", ""), cost)
+    return costs
+
+
+def test_a_cached_step_says_nothing_about_its_cost(simulate):
+    ran = StepRun("cicc", "a.cu", "compute_80", False, cpu_seconds=100)
+    costs = simulate.costs_of([ran, StepRun("cicc", "b.cu", "compute_80", True)])
+    assert costs.expected("cicc", "b.cu", "compute_80").seconds == 100
 
 
 @pytest.mark.parametrize(("cores", "seconds"), [(1, 525), (2, 265), (4, 135), (64, 135)])
-def test_targets_run_side_by_side_and_the_host_compile_after_them(cores, seconds):
-    runs = [run("cicc", 100), run("ptxas", 30), run("host", 5)]
-    assert SCRIPT["wall_time"](list(SCRIPT["chains_by_file"](runs, 4)), cores) == seconds
+def test_targets_run_side_by_side_and_the_host_compile_after_them(simulate, cores, seconds):
+    costs = known(cicc=Cost(1, 100), ptxas=Cost(1, 30), host=Cost(1, 5))
+    files = [simulate.stages_of("a.cu", range(4), costs)]
+    assert simulate.ScheduledBuild(files, cores, GIB, costs).run().seconds == pytest.approx(seconds)
+
+
+def test_stock_is_given_the_best_setting_that_is_not_killed(simulate):
+    files = [simulate.stages_of("a.cu", [80], known(cicc=Cost(3 * GIB, 100)))] * 6
+    setting, outcome = simulate.best_stock(files, 6, 10 * GIB)
+    assert setting == (3, 1)
+    assert outcome.seconds == pytest.approx(200)
+
+
+def test_a_wrong_estimate_costs_a_retry_and_not_the_build(simulate):
+    files = [simulate.stages_of("a.cu", [80], known(cicc=Cost(6 * GIB, 100)))] * 2
+    outcome = simulate.ScheduledBuild(files, 2, 10 * GIB, Costs(GIB)).run()
+    assert outcome.retries > 0
+    assert outcome.peak_memory <= 10 * GIB

@@ -41,7 +41,7 @@ def main(directory: str) -> NoReturn:
     warm_up(config)
     gc.freeze()  # or each fork's collector would copy every page
     while True:
-        if ended in select.select([listener, ended], [], [])[0]:
+        if ended in select.select([listener.fileno(), ended], [], [])[0]:
             os.read(ended, 4096)
             _reap(job.pid)
             continue

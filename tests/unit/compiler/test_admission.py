@@ -1,0 +1,93 @@
+"""The order in which the scheduler admits runs, on a clock that the test sets."""
+
+import random
+from dataclasses import dataclass, field
+
+from cuwheels.compiler.costs import Cost, Costs
+from cuwheels.compiler.scheduler import HEAD_START, Claim, Scheduler, rank_of
+from cuwheels.units import GIB
+
+
+@dataclass
+class Machine:
+    cores: int
+    gib: int
+    now: float = 0
+    running: dict = field(default_factory=dict)
+
+    def __post_init__(self):
+        self.costs = Costs(GIB)
+        self.scheduler = Scheduler(self.cores, self.gib * GIB, lambda: self.now)
+
+    def ask(self, name, gib=1, seconds=1, later_gib=0):
+        label = "cicc", f"{name}.cu", ""
+        self.costs.learn(label, Cost(gib * GIB, seconds, later_gib * GIB))
+        rank = rank_of(self.costs, label[1], self.now)
+        claim = Claim(label, self.costs, lambda: self.running.update({name: claim}), rank)
+        self.scheduler.submit(claim)
+
+    def use(self, name, gib):
+        return self.scheduler.may_continue(self.running[name], int(gib * GIB))
+
+    def end(self, name):
+        self.scheduler.release(self.running.pop(name))
+
+
+def test_the_longest_waiting_file_goes_first():
+    machine = Machine(cores=1, gib=8)
+    for name, seconds in {"first": 1, "short": 5, "long": 500}.items():
+        machine.ask(name, seconds=seconds)
+    machine.end("first")
+    assert list(machine.running) == ["long"]
+
+
+def test_a_short_file_that_has_waited_long_goes_before_a_new_long_one():
+    machine = Machine(cores=1, gib=8)
+    machine.ask("first")
+    machine.ask("short", seconds=5)
+    machine.now = 500 * HEAD_START
+    machine.ask("long", seconds=500)
+    machine.end("first")
+    assert list(machine.running) == ["short"]
+
+
+def test_small_runs_pass_a_large_one_without_delaying_it():
+    machine, seeded = Machine(cores=16, gib=16), random.Random(1)
+    before = [f"before{n}" for n in range(8)]
+    for name in before:
+        machine.ask(name)
+    machine.ask("large", gib=10)
+    for n in range(100):
+        machine.ask(f"after{n}")
+    assert "after0" in machine.running
+    while "large" not in machine.running:
+        assert set(before) & set(machine.running)
+        machine.end(seeded.choice(list(machine.running)))
+
+
+def test_memory_that_a_run_gives_back_admits_the_next():
+    machine = Machine(cores=2, gib=7)
+    machine.ask("a", gib=4, later_gib=1)
+    machine.ask("b", gib=4, later_gib=1)
+    machine.use("a", 4)
+    assert list(machine.running) == ["a"]
+    machine.use("a", 1)
+    assert list(machine.running) == ["a", "b"]
+
+
+def test_a_dip_long_before_the_expected_peak_admits_nothing():
+    machine = Machine(cores=2, gib=7)
+    machine.ask("a", gib=4, later_gib=1)
+    machine.ask("b", gib=4, later_gib=1)
+    machine.use("a", 0.5)
+    machine.use("a", 0.1)
+    assert list(machine.running) == ["a"]
+
+
+def test_the_run_that_gives_way_is_the_one_that_loses_least():
+    machine = Machine(cores=3, gib=8)
+    for machine.now, name in enumerate(["oldest", "middle", "newest"]):
+        machine.ask(name)
+    for name in machine.running:
+        machine.use(name, 3)
+    assert [machine.use(name, 3) for name in machine.running] == [True, True, False]
