@@ -53,7 +53,8 @@ def sample_workspace(plan, sources, ctx):
     """A workspace whose setup.py lists only `sources`, or every file if that is None."""
     share_settings()
     build = resolve_plan(plan, ctx)
-    runner = start_runner("auto", plan.stack_file, build.locks.toolchain, ctx)
+    # A container's processes are not our children, so they could not be measured.
+    runner = start_runner("sandbox", plan.stack_file, build.locks.toolchain, ctx)
     with build_workspace(build, runner, ctx) as workspace:
         setup = workspace.host_path("work") / "src/setup.py"
 

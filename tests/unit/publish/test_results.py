@@ -146,12 +146,12 @@ def test_the_page_gives_no_command_if_every_result_was_missing(wheel, publish, s
 
 def test_the_pages_command_plans_the_same_wheel(publish, site, tmp_path):
     asked = "flash-attn", "--archs", "8.0 9.0", "--variant", "inference"
-    (plan,) = in_process("plan", *asked, "--json").json["plans"]
+    (plan,) = in_process("plan", *asked, "--json").json["builds"]
     fields = {"recipe": "flash-attn", "variant": "inference", "targets": plan["targets"]}
     wheel = made_up_wheel(tmp_path / "dist", "flash_attn", plan["version"], RECORD, **fields)
     write_report(wheel, made_up_results(Cache.default(), "a"))
     publish("--compile-results")
     lines = (site / "README.md").read_text().splitlines()
     (words,) = (shlex.split(line) for line in lines if line.startswith("cuwheels build"))
-    (again,) = in_process("plan", *words[2:-2], "--json").json["plans"]
+    (again,) = in_process("plan", *words[2:-2], "--json").json["builds"]
     assert again["version"] == plan["version"]
