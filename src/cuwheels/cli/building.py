@@ -96,7 +96,7 @@ class BuildFlags:
         str | None,
         Parameter(
             help="Share compiled steps through this directory or s3://BUCKET/PREFIX, or read "
-            "them from an https:// copy of one.",
+            "published ones from an https://, hf:// or github:// address.",
             env_var="CUWHEELS_REMOTE_CACHE",
         ),
     ] = None
