@@ -60,7 +60,7 @@ def test_published_compile_results_leave_no_step(kernels, kernels_build, machine
     assert built["sha256"] == kernels_build.build["sha256"]
     assert [run for run in runs if run["key"] and not run["cached"]] == []
     assert counts["missing"] == 0
-    assert len(list(tmp_path.glob("empty/v1/*/*/*.tar.zst"))) == counts["added"]
+    assert counts["added"] == len({run["key"] for run in runs if run["key"]})
 
 
 @pytest.mark.slow
