@@ -7,7 +7,8 @@ from bench_targets import targets
 from benchmark import HOST_FILE, OTHER_TORCH, Bench, empty_cache, steps_run
 from sampling import SAMPLES, plan_of, same_kernels
 
-from cuwheels.cli.output import Display, show_table
+from cuwheels.cli.display import Display
+from cuwheels.cli.output import show_table
 from cuwheels.machine import usable_cores
 from cuwheels.units import GIB
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cuwheels.cache import Cache
 from cuwheels.catalog import DEFAULT_STACK, load_stack
-from cuwheels.cli.output import Display
+from cuwheels.cli.display import Display
 from cuwheels.context import Context
 from cuwheels.prepare import shell_toolchain
 

@@ -24,7 +24,7 @@ from sampling import (
 )
 
 from cuwheels.cache import Cache
-from cuwheels.cli.output import Display
+from cuwheels.cli.display import Display
 from cuwheels.compiler.server import DEVICE_TOOLS
 from cuwheels.context import Context
 from cuwheels.publish.backends import open_backend

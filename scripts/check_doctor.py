@@ -18,7 +18,8 @@ from upstream_wheels import upstream_wheel
 
 from cuwheels.cache import Cache
 from cuwheels.catalog import DEFAULT_STACK, load_stack
-from cuwheels.cli.output import Display, show_table
+from cuwheels.cli.display import Display
+from cuwheels.cli.output import show_table
 from cuwheels.context import Context
 from cuwheels.fetch.settings import share_settings
 from cuwheels.platforms import DEFAULT_PLATFORM

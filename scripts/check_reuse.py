@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from sampling import SAMPLES, compile_ours, plan_of, sample_workspace
 
-from cuwheels.cli.output import Display
+from cuwheels.cli.display import Display
 from cuwheels.compiler.server import DEVICE_TOOLS
 from cuwheels.context import Context
 

@@ -25,7 +25,8 @@ from cuwheels.checks.smoke import (
     with_stub,
 )
 from cuwheels.checks.target_env import locked_env
-from cuwheels.cli.output import Display, show, show_report, show_table
+from cuwheels.cli.display import Display
+from cuwheels.cli.output import show, show_report, show_table
 from cuwheels.context import Context
 from cuwheels.fetch.git import git
 from cuwheels.fetch.settings import share_settings

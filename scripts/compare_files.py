@@ -17,7 +17,8 @@ from upstream_wheels import upstream_wheel
 from cuwheels.build import BuildOptions
 from cuwheels.builder import Builder
 from cuwheels.catalog import load_recipe
-from cuwheels.cli.output import Display, fail, show
+from cuwheels.cli.display import Display
+from cuwheels.cli.output import fail, show
 from cuwheels.context import Context
 from cuwheels.errors import CuwheelsError
 from cuwheels.fetch.settings import share_settings

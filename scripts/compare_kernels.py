@@ -18,7 +18,7 @@ from sampling import (
     sample_workspace,
 )
 
-from cuwheels.cli.output import Display
+from cuwheels.cli.display import Display
 from cuwheels.context import Context
 
 

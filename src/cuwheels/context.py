@@ -1,5 +1,7 @@
 """What every stage of a run shares: the cache, events, the network and resource limits."""
 
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -21,6 +23,10 @@ class Progress:
     memory_used: int
     memory_limit: int
     seconds_left: float | None
+    host_files: int = 0
+    """How many objects gcc has made, those of CUDA files among them."""
+    in_hand: tuple[str, ...] = ()
+    """The names of the files that compilers are at work on."""
 
 
 class Events:
@@ -31,6 +37,13 @@ class Events:
     def note(self, message: str) -> None: ...
 
     def progress(self, progress: Progress) -> None: ...
+
+    def download(self, what: str, done: int, total: int | None) -> None:
+        """How many bytes have come so far. Any thread may call this."""
+
+    def logging_to(self, log: Path) -> AbstractContextManager[None]:
+        """Inside the block, commands write to this log."""
+        return nullcontext()
 
     def about(self, label: str) -> "Events":
         """The events of one of several builds that run at once, each in its own thread."""

@@ -18,7 +18,7 @@ from cuwheels.checks.checker import check
 from cuwheels.checks.distribution import read_wheel
 from cuwheels.checks.tags import why_not_installable
 from cuwheels.checks.target_env import TargetEnv, user_env
-from cuwheels.context import Context
+from cuwheels.context import Context, Events
 from cuwheels.doctor import check_hardware
 from cuwheels.errors import BadInput, CheckFailed
 from cuwheels.fetch.http import download, local_path, project_files, read_url
@@ -41,9 +41,9 @@ class AvailableWheel:
     entry: IndexEntry | None = None
     """What a site's listing says, which can rule the wheel out with no download."""
 
-    def fetch(self, directory: Path) -> Path:
+    def fetch(self, directory: Path, events: Events) -> Path:
         path = directory / self.file
-        digest = download(self.url, path, self.file)
+        digest = download(self.url, path, self.file, events)
         if self.sha256 not in (None, digest):
             raise CheckFailed(
                 f"The sha256 of {self.file} is {digest}, but its index says {self.sha256}.",
@@ -140,7 +140,7 @@ def _choose(
         reasons = list(_known_reasons(offer, wanted, env))
         if not reasons and (downloads < MOST_DOWNLOADS or offer.url.startswith("file:")):
             env.ctx.events.stage(f"check {offer.file}")
-            path, downloads = offer.fetch(directory), downloads + 1
+            path, downloads = offer.fetch(directory, env.ctx.events), downloads + 1
             dists = [read_wheel(path)]
             findings = check(dists, replace(env, added=dists)).findings
             if not (reasons := [error.message for error in errors_in(findings)][:1]):

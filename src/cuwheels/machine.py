@@ -116,8 +116,8 @@ class Hardware:
 
 def read_hardware(gpu: str | None, driver: str | None) -> Hardware:
     """This machine's GPUs and driver, unless --gpu or --driver describes another."""
-    if driver is not None and not re.fullmatch(r"\d{3,4}(\.\d+)*", driver.strip()):
-        raise BadInput(f"--driver {driver} is not a driver's version.", "Write it like 580.95.05.")
+    if driver is not None:
+        driver_branch(driver)
     if gpu is not None:
         gpus = tuple(arch.gpu for arch in parse_archs(gpu, gpu_capabilities))
         return Hardware(gpus, driver, _branch(driver), is_described=True)
@@ -127,6 +127,13 @@ def read_hardware(gpu: str | None, driver: str | None) -> Hardware:
         return Hardware(gpus, driver, _branch(driver))
     version, cuda = found
     return Hardware(gpus, version, max(_branch(version) or 0, driver_for_toolkit(cuda) or 0))
+
+
+def driver_branch(typed: str) -> int:
+    """The major version in the value of --driver."""
+    if not re.fullmatch(r"\d{3,4}(\.\d+)*", typed.strip()):
+        raise BadInput(f"--driver {typed} is not a driver's version.", "Write it like 580.95.05.")
+    return int(typed.partition(".")[0])
 
 
 def _branch(driver: str | None) -> int | None:

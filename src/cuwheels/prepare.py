@@ -48,9 +48,10 @@ def build_workspace(build: Build, runner: Runner, ctx: Context) -> Iterator[Work
         python = installer.python(locks.environment("build"))
         workspace = python_workspace(runner, work, python, ctx.cache.new_log(plan.name))
         fill_user_site(workspace, plan.python, _repository_files(work / "src", locks))
-        ctx.events.note(f"Log: {workspace.log}")
         workspace = with_toolchain(workspace, tools, cuda, prefix)
-        yield workspace.with_env(plan.env_in(workspace.path_placeholders(plan.python)))
+        ctx.events.note(f"Log: {workspace.log}")
+        with ctx.events.logging_to(workspace.log):
+            yield workspace.with_env(plan.env_in(workspace.path_placeholders(plan.python)))
 
 
 def prefetch(plan: Plan, runner_name: RunnerName, ctx: Context) -> None:

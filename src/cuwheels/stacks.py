@@ -1,4 +1,4 @@
-"""Making a new stack, and finding the one that suits a user's torch."""
+"""Making a new stack, and finding the one that suits a user's torch or driver."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from cuwheels.catalog import DEFAULT_STACK, StackFile, load_stack, stack_names, 
 from cuwheels.errors import BadInput
 from cuwheels.model.arch import Arch
 from cuwheels.model.base import validate
-from cuwheels.model.facts import cuda_in_name, known_toolkit, release_of, torch_index
+from cuwheels.model.facts import cuda_in_name, cuda_on_pypi, known_toolkit, matching_pairings, minimum_driver, release_of, torch_index
 from cuwheels.model.record import TorchBuild
 from cuwheels.model.stack import Stack, check_stack, why_not_compiled
 from cuwheels.userenv.environment import UserEnv
@@ -117,10 +117,36 @@ def suits_torch(stack: Stack, torch: TorchBuild) -> bool:
 
 
 def stack_for_user(user: UserEnv) -> StackFile:
-    """A stack that exists, or else a new one whose file is not yet written."""
-    torch = user.cuda_torch()
+    torch = cuda_torch_of(user)
     assert torch.cuda
     listed = Version(user.packages.get("torch", torch.version))
+    return stack_for_torch(listed, torch.cuda, user.python)
+
+
+def cuda_torch_of(user: UserEnv) -> TorchBuild:
+    """The environment's torch. For one with no CUDA, the error names its twin that has."""
+    torch = user.torch()
+    version = Version(torch.version).public
+    if torch.cuda or not (cuda := cuda_on_pypi(version)):
+        return user.cuda_torch()
+    twin = stack_for_torch(Version(version), cuda, user.python)
+    build = f"pass `--stack {twin.name} --python {user.python}` in place of --env"
+    if not twin.path.exists():
+        build = f"run `cuwheels lock --torch {version} --cuda {twin.stack.cuda}`, and {build}"
+    raise BadInput(
+        f"torch {torch.version} in {user.executable} is not a CUDA build. "
+        f"Its twin on PyPI is for CUDA {cuda}.",
+        f"To build for the twin, {build}. "
+        f"To have it there, run `pip install --force-reinstall torch=={version}`.",
+    )
+
+
+def stack_for_torch(listed: Version, torchs_cuda: str, python: str) -> StackFile:
+    """A stack that exists, or else a new one whose file is not yet written.
+
+    `listed` is torch's version as its index gives it, with a local tag unless that is PyPI.
+    """
+    torch = TorchBuild(version=str(listed), cuda=torchs_cuda, commit=None)
     for stack_file in map(load_stack, stack_names()):
         if suits_torch(stack_file.stack, torch) and _takes(stack_file.stack, listed):
             return stack_file
@@ -130,11 +156,40 @@ def stack_for_user(user: UserEnv) -> StackFile:
             "Make a stack with `cuwheels lock --torch WHEEL --cuda V`, and pass it as --stack.",
         )
     default = load_stack(DEFAULT_STACK).stack
-    same_major = default.cuda_release[0] == Version(torch.cuda).major
-    cuda = default.cuda if same_major else release_of(torch.cuda)
-    stack = new_stack([str(listed)], cuda, [user.python])
+    same_major = default.cuda_release[0] == Version(torchs_cuda).major
+    cuda = default.cuda if same_major else release_of(torchs_cuda)
+    stack = new_stack([str(listed)], cuda, [python])
     name = stack_name(stack) + (f"-{listed.local}" if listed.local else "")
     return StackFile(user_dir("stacks") / f"{name}.toml", stack)
+
+
+def stack_for_driver(usual: StackFile, driver: int) -> StackFile:
+    """`usual` if the driver runs its wheels, or else one with the same torch for an older CUDA."""
+    stack = usual.stack
+    if driver >= (minimum_driver(stack.cuda) or 0):
+        return usual
+    if not (builds := matching_pairings(stack.torch, None, None, driver)):
+        raise _too_old(usual, driver)
+    cuda = builds[-1].cuda
+    local = "" if builds[-1].on_pypi else f"+cu{cuda.replace('.', '')}"
+    return stack_for_torch(Version(Version(stack.torch).public + local), cuda, stack.pythons[0])
+
+
+def check_driver(stack_file: StackFile, driver: int) -> None:
+    if driver < (minimum_driver(stack_file.stack.cuda) or 0):
+        raise _too_old(stack_file, driver)
+
+
+def _too_old(stack_file: StackFile, driver: int) -> BadInput:
+    stack, fix = stack_file.stack, f"`cuwheels matrix --driver {driver}` lists what it can run."
+    if builds := matching_pairings(stack.torch, None, None, driver):
+        cuda = builds[-1].cuda
+        fix = f"Use torch's build for CUDA {cuda}, from {torch_index(cuda)}, or a newer driver."
+    return BadInput(
+        f"torch {stack.torch} with CUDA {stack.cuda_release[0]} needs driver "
+        f"{minimum_driver(stack.cuda)}, not {driver}.",
+        fix,
+    )
 
 
 def _takes(stack: Stack, torch: Version) -> bool:

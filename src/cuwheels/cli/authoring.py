@@ -12,7 +12,8 @@ from cuwheels.authoring.outdated import Update, find_updates
 from cuwheels.authoring.update import follow_upstream, move_pins
 from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
 from cuwheels.cli import options
-from cuwheels.cli.output import Display, show, show_json, show_table
+from cuwheels.cli.display import Display
+from cuwheels.cli.output import show, show_json, show_table
 from cuwheels.context import Context
 from cuwheels.errors import BadInput
 from cuwheels.model.arch import parse_archs

@@ -15,7 +15,8 @@ from cuwheels.builder import Builder, stopping_within
 from cuwheels.cache import Cache
 from cuwheels.catalog import DEFAULT_STACK, load_stack
 from cuwheels.cli import options
-from cuwheels.cli.output import Display, show, show_error, show_json, show_table
+from cuwheels.cli.display import Display
+from cuwheels.cli.output import show, show_error, show_json, show_table
 from cuwheels.compiler.remote import open_remote
 from cuwheels.compiler.shards import Shard
 from cuwheels.context import Context

@@ -9,7 +9,8 @@ from cyclopts import Parameter
 from cuwheels.build import reproduce_wheel
 from cuwheels.catalog import load_recipe
 from cuwheels.cli import options
-from cuwheels.cli.output import Display, show, show_findings, show_json, show_report, show_table
+from cuwheels.cli.display import Display
+from cuwheels.cli.output import show, show_findings, show_json, show_report, show_table
 from cuwheels.context import Context
 from cuwheels.doctor import diagnose
 from cuwheels.errors import BadInput

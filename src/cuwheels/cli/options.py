@@ -21,8 +21,8 @@ PythonOption = Annotated[
 ArchsOption = Annotated[
     str | None,
     Parameter(
-        help="GPUs to serve, such as '8.6 9.0a' or native. Wins over TORCH_CUDA_ARCH_LIST, "
-        "which wins over the stack."
+        help="GPUs to serve, such as '8.6 9.0a', H100 or native. Wins over "
+        "TORCH_CUDA_ARCH_LIST, which wins over the stack."
     ),
 ]
 AllOption = Annotated[bool, Parameter(name="--all", help="Every recipe that suits the stack.")]
@@ -63,6 +63,13 @@ ShardHoursOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, Parameter(help="Print only JSON on standard output.")]
-
-
-RecipesArgument = Annotated[str, Parameter(help="Recipe names, or the paths of their files.")]
+VerboseOption = Annotated[
+    bool, Parameter(name=["--verbose", "-v"], help="Also show the build's log, as it is written.")
+]
+QuietOption = Annotated[
+    bool, Parameter(name=["--quiet", "-q"], help="Show only warnings, errors and the result.")
+]
+RecipesArgument = Annotated[
+    str,
+    Parameter(help="Recipe names, the paths of their files, or the directory of your package."),
+]

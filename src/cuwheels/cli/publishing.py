@@ -11,7 +11,8 @@ from cuwheels.builder import stopping_within
 from cuwheels.catalog import load_recipe, load_stack
 from cuwheels.cli import options
 from cuwheels.cli.building import DEFAULT_BUILD_FLAGS, DEFAULT_PLAN_FLAGS, BuildFlags, PlanFlags
-from cuwheels.cli.output import Display, show, show_json
+from cuwheels.cli.display import Display
+from cuwheels.cli.output import show, show_json
 from cuwheels.context import Context
 from cuwheels.errors import BadInput
 from cuwheels.planner import Request

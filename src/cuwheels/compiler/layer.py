@@ -272,5 +272,5 @@ def _progress(plan: Plan, server: StepServer, files: int | None) -> Progress:
         seconds_left = stats.seconds_left(total, cores or scheduler.cores, expected)
     running, memory = scheduler.load()
     return Progress(
-        done, total, stats.steps_cached, running, memory, scheduler.memory, seconds_left
+        done, total, stats.steps_cached, running, memory, scheduler.memory, seconds_left, stats.host_files, scheduler.files_in_hand()
     )

@@ -106,6 +106,10 @@ class Scheduler:
         with self._lock:
             return len(self._running), sum(claim.used for claim in self._running)
 
+    def files_in_hand(self) -> tuple[str, ...]:
+        with self._lock:
+            return tuple(dict.fromkeys(claim.label[1] for claim in self._running))
+
     def _memory_per_second(self, claim: Claim) -> float:
         """What stopping it would free, for the work that would be lost."""
         return claim.used / (1 + self.clock() - claim.started)

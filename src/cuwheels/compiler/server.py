@@ -63,6 +63,10 @@ class StepStats:
     def steps_cached(self) -> int:
         return sum(run.tool in DEVICE_TOOLS and run.cached for run in self.runs)
 
+    @property
+    def host_files(self) -> int:
+        return sum(run.tool == "host" for run in self.runs)
+
     def seconds_left(self, total: int, cores: int, expected_seconds: float | None) -> float | None:
         """Estimate the time left, assuming that no further step is cached."""
         measured, count = sum(run.seconds for run in self.runs), self.steps_run

@@ -1,15 +1,17 @@
 """Solving and installing conda-forge packages, with no conda on the machine."""
 
 import asyncio
+import itertools
 import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 import rattler
+from rattler.install import InstallerReporter
 
 from cuwheels.cache import has_files
-from cuwheels.context import Context
+from cuwheels.context import Context, Events
 from cuwheels.errors import FetchFailed
 from cuwheels.files import remove_tree
 from cuwheels.model.lock import CondaPackage
@@ -68,11 +70,28 @@ def install(
                 alternative_target_prefix=container_path,
                 execute_link_scripts=False,
                 show_progress=False,
+                reporter=_Downloads(ctx.events),
                 client=_client(),
             )
         )
     except Exception as error:
         raise FetchFailed(f"Could not install from conda-forge: {error}", _NETWORK_FIX) from None
+
+
+class _Downloads(InstallerReporter):
+    """Adds up the downloads that rattler runs side by side."""
+
+    def __init__(self, events: Events) -> None:
+        self._events, self._numbers = events, itertools.count()
+        self._sizes: dict[int, tuple[int, int]] = {}
+
+    def on_download_start(self, cache_entry: int) -> int:
+        return next(self._numbers)
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        self._sizes[download_idx] = progress, total or progress
+        done, size = map(sum, zip(*list(self._sizes.values()), strict=True))
+        self._events.download("conda packages", done, size)
 
 
 def _is_whole(unpacked: Path) -> bool:

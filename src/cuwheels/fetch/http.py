@@ -12,6 +12,7 @@ import pypi_simple
 import requests
 import tenacity
 
+from cuwheels.context import Events
 from cuwheels.errors import FetchFailed
 from cuwheels.fetch.settings import package_index
 from cuwheels.files import file_digest
@@ -34,13 +35,17 @@ def retried(attempt: Callable[[], T], on: type[Exception]) -> T:
     )(attempt)
 
 
-def download(url: str, path: Path, what: str) -> str:
+def download(url: str, path: Path, what: str, events: Events | None = None) -> str:
     """Copy an http(s) or file URL to `path`, and return its sha256. Errors call it `what`."""
 
     def attempt() -> None:
         with requests.get(url, stream=True, timeout=TIMEOUT) as response, path.open("wb") as file:
             response.raise_for_status()
-            file.writelines(response.iter_content(MIB))
+            size = response.headers.get("Content-Length", "")
+            for chunk in response.iter_content(MIB):
+                file.write(chunk)
+                if events:
+                    events.download(what, file.tell(), int(size) if size.isdecimal() else None)
 
     if url.startswith("file:"):
         shutil.copyfile(local_path(url), path)

@@ -17,13 +17,14 @@ from typing import Any
 import uv
 from packaging.requirements import Requirement
 
-from cuwheels.context import Context
+from cuwheels.context import Context, Events
 from cuwheels.errors import CuwheelsError, DiskFull, FetchFailed, Unresolvable
 from cuwheels.fetch.http import download
 from cuwheels.fetch.settings import package_index, uv_network_settings
 from cuwheels.model.lock import OLDEST_GLIBC, PypiPackage, TorchSource
 from cuwheels.platforms import Platform
 from cuwheels.text import without_logins
+from cuwheels.units import parse_size
 
 FROM_PYPI = TorchSource()
 # By what uv prints. The first that matches counts.
@@ -212,20 +213,47 @@ def run_uv(
     if index := package_index():
         own["UV_DEFAULT_INDEX"] = index
     options = ["--color", "never", "--offline"] if ctx.offline else ["--color", "never"]
-    with uv_network_settings() if is_locked else nullcontext(dict(os.environ)) as env:
-        result = subprocess.run(
+    with (
+        uv_network_settings() if is_locked else nullcontext(dict(os.environ)) as env,
+        tempfile.TemporaryFile("w+") as given,
+        tempfile.TemporaryFile("w+") as output,
+    ):
+        given.write(requirements)
+        given.seek(0)
+        with subprocess.Popen(
             [uv.find_uv_bin(), group, *command, *options],
-            input=requirements,
+            stdin=given,
+            stdout=output,
+            stderr=subprocess.PIPE,
             env=env | own,
             cwd=ctx.cache.directory("tmp"),  # away from whatever project the user stands in
-            capture_output=True,
             text=True,
-        )
-    if result.returncode == 0:
-        return result.stdout
-    if "network was disabled" in result.stderr or "connectivity is disabled" in result.stderr:
+        ) as process:
+            try:
+                errors = "".join(_counting_downloads(process.stderr or (), ctx.events))
+            except BaseException:
+                process.kill()
+                raise
+        if process.returncode == 0:
+            output.seek(0)
+            return output.read()
+    if "network was disabled" in errors or "connectivity is disabled" in errors:
         ctx.require_network("A Python package")
-    raise _failure(f"`uv {group} {command[0]}` failed:\n{without_logins(result.stderr.strip())}")
+    raise _failure(f"`uv {group} {command[0]}` failed:\n{without_logins(errors.strip())}")
+
+
+def _counting_downloads(lines: Iterable[str], events: Events) -> Iterator[str]:
+    """Report uv's large downloads, and yield its other lines. It says only when each is whole."""
+    sizes, done = {}, 0
+    for line in lines:
+        if started := re.fullmatch(r"Downloading (\S+) \(([\d.]+[KMG]iB)\)\s*", line):
+            sizes[started[1]] = parse_size(started[2], "uv's size")
+        elif ended := re.fullmatch(r"\s*Downloaded (\S+)\s*", line):
+            done += sizes.get(ended[1], 0)
+        else:
+            yield line
+            continue
+        events.download("Python packages", done, sum(sizes.values()))
 
 
 def _failure(message: str) -> CuwheelsError:

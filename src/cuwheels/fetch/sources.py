@@ -137,7 +137,7 @@ def _is_stored(sha256: str, ctx: Context) -> bool:
 def _store(what: str, url: str, sha256: str | None, ctx: Context) -> str:
     with tempfile.TemporaryDirectory(dir=ctx.cache.directory("sources")) as scratch:
         partial = Path(scratch, "download")
-        digest = download(url, partial, what)
+        digest = download(url, partial, what, ctx.events)
         if sha256 not in (None, digest):
             raise FetchFailed(
                 f"The sha256 of {what} is {digest}, but the recipe pins {sha256}.",

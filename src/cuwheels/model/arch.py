@@ -21,10 +21,27 @@ GENERATIONS = {
     "blackwell": "10.0 10.3 12.0 12.1",
     "blackwell+tegra": "11.0",
 }
+# Products, as their boxes and nvidia-smi name them. The first match counts.
+PRODUCTS = {
+    "8.9": r"rtx ?40[5-9]0|rtx ?\d{4} ada(?: generation)?|l4|l20|l40s?",
+    "7.0": r"v100s?|titan v",
+    "7.5": r"t4|rtx ?20[6-8]0|gtx ?16[56]0|titan rtx",
+    "8.0": r"a100|a800|a30",
+    "8.6": r"rtx ?30[5-9]0|(?:rtx ?)?a(?:2000|4000|4500|5000|5500|6000)|a2|a10g?|a16|a40",
+    "8.7": r"(?:agx )?orin(?: nx| nano)?",
+    "9.0": r"h100|h200|h800|h20|gh200",
+    "10.0": r"b100|b200|gb200",
+    "10.3": r"b300|gb300",
+    "11.0": r"(?:agx )?thor",
+    "12.0": r"rtx ?50[5-9]0|rtx pro ?\d{4}(?: blackwell)?",
+    "12.1": r"gb10|dgx spark",
+}
+_BRANDS = r"(?:(?:nvidia|geforce|tesla|jetson) )*"
+_EDITIONS = r"(?: ?(?:ti|super|d|nvl|pcie|sxm\d?|hbm\de?|\d+ ?gb|laptop gpu|\w+ edition))*"
 # Tegra chips share no machine code with other GPUs.
 TEGRA = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1), (11, 0)}
 _TOKEN = re.compile(r"(sm_?|compute_?)?([3-9]|[1-9][0-9])\.?([0-9])([af]?)(\+ptx)?")
-_SPELLINGS = "Write architectures like 8.6, 86, sm_86, 9.0a, 12.0f, 9.0+PTX, Hopper or native."
+_SPELLINGS = "Write architectures like 8.6, sm_86, 9.0a, 12.0f, 9.0+PTX, Hopper, H100 or native."
 Route = Literal["native", "compatible", "ptx", "none"]
 
 
@@ -84,7 +101,7 @@ def serves(targets: Sequence[Arch], gpu: Arch) -> bool:
 def parse_archs(text: str, native: Callable[[], list[str]] = list) -> tuple[Arch, ...]:
     """Parse a list of architectures, calling `native` only if the list asks for it."""
     archs: set[Arch] = set()
-    for token in re.findall(r"[^\s;,\"']+", re.sub(r"\s*\+\s*", "+", text)):
+    for token in re.findall(r"[^\s;,\"']+", _without_products(re.sub(r"\s*\+\s*", "+", text))):
         name = token.lower().removesuffix("+ptx")
         if name == "native" or name in GENERATIONS:
             gpus = sorted(
@@ -101,6 +118,14 @@ def parse_archs(text: str, native: Callable[[], list[str]] = list) -> tuple[Arch
     if not archs:
         raise BadInput(f"The architecture list {text!r} is empty.", _SPELLINGS)
     return merge_archs(archs)
+
+
+def _without_products(text: str) -> str:
+    """Replace each product's name, which may be several words, by its compute capability."""
+    for gpu, names in PRODUCTS.items():
+        pattern = rf"(?i)(?<![\w.]){_BRANDS}(?:{names}){_EDITIONS}(?![\w.])"
+        text = re.sub(pattern.replace(" ", r"[\s_-]"), gpu, text)
+    return text
 
 
 def parse_arch(token: str) -> Arch:

@@ -76,6 +76,10 @@ def pairings(torch: str | None = None) -> list[Pairing]:
     ]
 
 
+def cuda_on_pypi(torch: str) -> str | None:
+    return next((pairing.cuda for pairing in pairings(torch) if pairing.on_pypi), None)
+
+
 def matching_pairings(
     torch: str | None, cuda: str | None, gpu: Arch | None, driver: int | None
 ) -> list[Pairing]:

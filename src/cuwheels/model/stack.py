@@ -18,6 +18,7 @@ from cuwheels.model.facts import (
     Pairing,
     Toolkit,
     cuda_in_name,
+    cuda_on_pypi,
     driver_for_toolkit,
     pairings,
     release_of,
@@ -139,7 +140,7 @@ def _torchs_cuda(stack: Stack) -> str | None:
     named = cuda_in_name(" ".join([stack.torch, stack.torch_index or "", *stack.torch_wheels]))
     if named or stack.torch_index or stack.torch_wheels:
         return named
-    return next((pairing.cuda for pairing in pairings(stack.torch) if pairing.on_pypi), None)
+    return cuda_on_pypi(stack.torch)
 
 
 def _official_build(stack: Stack) -> Pairing | None:

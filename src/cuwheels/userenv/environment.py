@@ -38,13 +38,15 @@ class UserEnv:
     machine: str
     glibc: str | None
 
-    def cuda_torch(self) -> TorchBuild:
-        """Which CUDA build of torch it has. Any other case is an error."""
+    def torch(self) -> TorchBuild:
         if self.torch_dir is None or not (self.torch_dir / "version.py").exists():
             raise BadInput(f"{self.executable} has no torch.", "Install torch there first.")
         text = (self.torch_dir / "version.py").read_text()
-        torch = TorchBuild.parse(text, self.torch_dir.parent)
-        if torch.cuda is None:
+        return TorchBuild.parse(text, self.torch_dir.parent)
+
+    def cuda_torch(self) -> TorchBuild:
+        """Which CUDA build of torch it has. Any other case is an error."""
+        if (torch := self.torch()).cuda is None:
             raise BadInput(
                 f"torch {torch.version} in {self.executable} is not a CUDA build.",
                 "Install a CUDA build of torch there; `cuwheels matrix` lists them.",

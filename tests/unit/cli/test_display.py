@@ -1,6 +1,7 @@
 import pytest
 
-from cuwheels.cli.output import Display, show_findings
+from cuwheels.cli.display import Display
+from cuwheels.cli.output import show_findings
 from cuwheels.context import Progress
 from cuwheels.findings import Code, Finding
 
@@ -10,7 +11,7 @@ LINE = "compile: 40 of 144 steps (30 cached), 2 running, 6.0 of 20.0 GiB, about 
 
 @pytest.mark.parametrize("terminal", [False, True])
 def test_progress_is_a_live_line_only_on_a_terminal(capsys, monkeypatch, terminal):
-    monkeypatch.setattr("cuwheels.cli.output.SECONDS_BETWEEN_PLAIN_LINES", 0)
+    monkeypatch.setattr("cuwheels.cli.display.SECONDS_BETWEEN_PLAIN_LINES", 0)
     for name, value in {"TTY_COMPATIBLE": int(terminal), "TERM": "xterm", "COLUMNS": 200}.items():
         monkeypatch.setenv(name, str(value))
     with Display() as shown:
@@ -32,7 +33,7 @@ def test_a_finding_cannot_forge_a_line_or_drive_the_terminal(capsys):
 
 @pytest.mark.parametrize("terminal", [False, True])
 def test_each_of_several_builds_has_lines_of_its_own(capsys, monkeypatch, terminal):
-    monkeypatch.setattr("cuwheels.cli.output.SECONDS_BETWEEN_PLAIN_LINES", 0)
+    monkeypatch.setattr("cuwheels.cli.display.SECONDS_BETWEEN_PLAIN_LINES", 0)
     for name, value in {"TTY_COMPATIBLE": int(terminal), "TERM": "xterm", "COLUMNS": 200}.items():
         monkeypatch.setenv(name, str(value))
     with Display() as shown:
