@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,10 +20,11 @@ from cuwheels.compiler.scheduler import Scheduler
 from cuwheels.compiler.server import StepStats
 from cuwheels.compiler.shards import Shard
 from cuwheels.context import Context
-from cuwheels.errors import BadInput, BuildFailed, DiskFull
-from cuwheels.fetch.sources import select_ref
+from cuwheels.errors import BadInput, BuildFailed, CheckFailed, CuwheelsError, DiskFull
+from cuwheels.fetch.sources import fetch_source, select_ref, unpack_source
 from cuwheels.files import atomic_path, file_digest
 from cuwheels.findings import CheckReport, Code, Finding, fail_on_errors
+from cuwheels.forecast import remember_steps
 from cuwheels.logs.explain import first_error
 from cuwheels.model.record import Record
 from cuwheels.model.report import BuildReport
@@ -59,6 +60,8 @@ class BuildOptions:
     scheduler: Scheduler | None = None
     others: OtherMachines | None = None
     """Builds that run side by side share these two. Any other build makes its own."""
+    on_failure: Callable[[Workspace, CuwheelsError], None] | None = None
+    """Called while the files of a failed build are still there."""
 
 
 @dataclass(frozen=True)
@@ -97,14 +100,17 @@ def build_wheel(build: Build, options: BuildOptions, ctx: Context) -> BuiltWheel
     out, inputs = options.out / plan.stack_file.name, build.inputs_digest()
     runner = start_build(build, options, ctx)
     out.mkdir(parents=True, exist_ok=True)  # an unwritable directory must not cost a whole build
-    with build_workspace(build, runner, ctx) as workspace, diagnosing():
+    with building_in(build, runner, options, ctx) as workspace:
         with (
             _other_machines(build, options, ctx) as others,
             compile_layer(
                 plan, workspace, ctx, options.use_cache, others, scheduler=options.scheduler
             ) as (wrapped, server),
         ):
-            raw = run_package_build(plan, wrapped, server, ctx.events)
+            try:
+                raw = run_package_build(plan, wrapped, server, ctx.events)
+            finally:
+                remember_steps(plan, server.stats.runs, ctx)
         dists, checked = finish_and_check(raw, build, workspace, ctx)
         finished = [dist.path for dist in dists]
         fail_on_errors(checked.findings, "No wheel was written. What was compiled is in the cache.")
@@ -140,16 +146,21 @@ def finish_and_check(
     not_run: Mapping[str, Finding] = {},
 ) -> tuple[list[Distribution], CheckReport]:
     """Turn upstream's wheels into ours, the main one first, and check them."""
-    plan, locks = build.plan, build.locks
-    ctx.events.stage("finish")
-    torch = build.torch_in(site_packages(workspace.host_path("python"), plan.python))
-    finishing = workspace.with_dir("work", _sibling(workspace, "finish"), writable=True)
-    finished = finish_wheels(raw, plan, build.record(torch), locks.base.torch, finishing)
-
+    plan, locks, finished = build.plan, build.locks, finish(raw, build, workspace, ctx)
     ctx.events.stage("verify")
     dists, clean = [read_wheel(path, plan) for path in finished], _sibling(workspace, "verify")
     env = locked_env(dists, [locks], workspace.runner, clean, workspace.log, ctx)
-    return dists, check(dists, env, not_run)
+    if has_source := bool(plan.recipe.check.command and not not_run):
+        source = fetch_source(plan.recipe.project, build.pin, ctx)
+        unpack_source(source, plan.patches, clean / "project")
+    return dists, check(dists, env, not_run, has_source)
+
+
+def finish(raw: list[Path], build: Build, workspace: Workspace, ctx: Context) -> list[Path]:
+    ctx.events.stage("finish")
+    torch = build.torch_in(site_packages(workspace.host_path("python"), build.plan.python))
+    finishing = workspace.with_dir("work", _sibling(workspace, "finish"), writable=True)
+    return finish_wheels(raw, build.plan, build.record(torch), build.locks.base.torch, finishing)
 
 
 def compile_shard(build: Build, shard: Shard, options: BuildOptions, ctx: Context) -> ShardResult:
@@ -204,7 +215,8 @@ def reproduce_wheel(
     source = None
     if recipe_file:
         recipe = recipe_file.recipe
-        source = select_ref(recipe, ref, ctx) if ref else own_pin(origin.record, recipe)
+        pinned = recipe_file.source or own_pin(origin.record, recipe)
+        source = select_ref(recipe, ref, ctx) if ref else pinned
     python = origin.record.python
     stack_file = stack_for(origin, stack)
     torch = torch_beside(stack_file, python, [origin])
@@ -229,6 +241,25 @@ def reproduce_wheel(
             return []
         with open_wheel(wheel) as given, open_wheel(built.wheel) as rebuilt:
             return differences(given, rebuilt)
+
+
+@contextmanager
+def building_in(
+    build: Build, runner: Runner, options: BuildOptions, ctx: Context
+) -> Iterator[Workspace]:
+    """Yield the build's workspace. A failure in it gets its cause, with the user's own paths."""
+    with build_workspace(build, runner, ctx) as workspace:
+        try:
+            with diagnosing():
+                yield workspace
+        except (BuildFailed, CheckFailed) as failure:
+            if directory := build.plan.source.directory:
+                inside = f"{workspace.container_path('work')}/src/"
+                failure.message = failure.message.replace(inside, f"{directory}/")
+                failure.args = (failure.message,)
+            if options.on_failure:
+                options.on_failure(workspace, failure)
+            raise
 
 
 @contextmanager

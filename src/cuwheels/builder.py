@@ -15,6 +15,7 @@ from cuwheels.build import (
     up_to_date,
 )
 from cuwheels.checks.distribution import read_wheel
+from cuwheels.compiler.server import StepStats
 from cuwheels.compiler.shards import Shard
 from cuwheels.context import Context, Events
 from cuwheels.errors import BadInput, Stopped
@@ -24,6 +25,7 @@ from cuwheels.overlap import WheelKey, wheel_key
 from cuwheels.plan import Plan, torch_plan
 from cuwheels.planner import Skipped
 from cuwheels.prepare import install_ahead
+from cuwheels.quick import build_into
 from cuwheels.rehearse import Rehearsal, check_ahead, proof_to_commit, rehearse_build
 from cuwheels.resolve import Build, refuse_unpinned, resolve_plan
 from cuwheels.stacks import suits_torch
@@ -120,6 +122,10 @@ class Builder:
             events.note("\n- ".join(["A real build could still fail on:", *risks]))
         return rehearsal
 
+    def build_quickly(self, plan: Plan) -> StepStats:
+        assert self.user
+        return build_into(self.user, self._begin(plan), self.options, self.ctx)
+
     def compile_shard(self, plan: Plan, shard: Shard) -> ShardResult:
         _announce(plan, self.ctx.events)
         return compile_shard(self._resolve(plan), shard, self.options, self.ctx)
@@ -193,7 +199,7 @@ def stopping_within(limit: str | None) -> Iterator[None]:
 
 def _announce(plan: Plan, events: Events) -> None:
     targets = " ".join(map(str, plan.targets)) or "none"
-    events.note(f"{plan.name} {plan.version}: targets {targets} (GPUs from {plan.gpu_origin})")
+    events.note(f"{plan.name} {plan.version}: targets {targets} (GPUs from {plan.gpus_from})")
     if unserved := [str(gpu) for gpu, target in plan.served_by.items() if target is None]:
         events.note(f"Not served: {' '.join(unserved)}")
     for note in plan.notes:

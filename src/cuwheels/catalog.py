@@ -5,10 +5,11 @@ import os
 import re
 import tomllib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from string import Template
+from typing import Any
 
 import platformdirs
 import webencodings
@@ -20,6 +21,7 @@ from cuwheels.errors import BadInput
 from cuwheels.model.base import M, suggest, validate
 from cuwheels.model.lock import Lock, TorchSource
 from cuwheels.model.recipe import Changes, Recipe
+from cuwheels.model.sources import SourceChoice
 from cuwheels.model.stack import Stack
 from cuwheels.platforms import Platform
 from cuwheels.units import MIB
@@ -47,6 +49,9 @@ class RecipeFile:
     scripts: dict[str, bytes]
     """Likewise the scripts: `build.before` and `check.gpu`."""
     follows: tuple[Recipe, ...]
+    source: SourceChoice | None = None
+    lock_dir: Path | None = None
+    """For an author's own package: its tree, and the directory there that holds all its locks."""
 
     @property
     def name(self) -> str:
@@ -54,7 +59,12 @@ class RecipeFile:
 
     @property
     def source_lock(self) -> Path:
+        if self.lock_dir:
+            return self.lock_dir / "sources.toml"
         return current_lock(self.path.with_suffix(".lock"))
+
+    def with_own_locks(self, stack_file: "StackFile") -> "StackFile":
+        return replace(stack_file, lock_dir=self.lock_dir)
 
     def added_requirements(self, applied: Recipe, stack: Stack) -> list[str]:
         """What the wheel requires on `stack` beyond, or in place of, what upstream declares."""
@@ -66,12 +76,16 @@ class RecipeFile:
 class StackFile:
     path: Path
     stack: Stack
+    lock_dir: Path | None = None
+    """Where its locks are, if not beside it."""
 
     @property
     def name(self) -> str:
         return self.path.stem
 
     def lock_path(self, name: str, platform: Platform) -> Path:
+        if self.lock_dir:
+            return self.lock_dir / self.name / platform.name / f"{name}.toml"
         return current_lock(self.path.parent / f"{self.name}.lock" / platform.name / f"{name}.toml")
 
     def read_lock(self, name: str, platform: Platform) -> Lock | None:
@@ -88,7 +102,7 @@ class StackFile:
         name = self.stack.torch_recipe
         if name is None:
             return None
-        recipe_file = load_recipe(str(self.path.parent / name) if _is_path(name) else name)
+        recipe_file = load_recipe(str(self.path.parent / name) if is_path(name) else name)
         if not recipe_file.recipe.is_torch:
             raise BadInput(
                 f"{self.path}: bad value for 'torch-recipe': {name} does not build torch.",
@@ -125,7 +139,10 @@ def stack_names() -> list[str]:
 
 def load_recipe(name_or_path: str) -> RecipeFile:
     path = _find("recipe", name_or_path)
-    recipe = load_toml(path, Recipe)
+    return with_its_files(path, load_toml(path, Recipe))
+
+
+def with_its_files(path: Path, recipe: Recipe) -> RecipeFile:
     changes: list[Changes] = [*recipe.override, *recipe.variant.values()]
     builds = [recipe.build, *(each.build for each in changes)]
     patches = {
@@ -177,19 +194,23 @@ def recipes_of(stack_file: StackFile) -> list[RecipeFile]:
 
 
 def load_toml(path: Path, model: type[M]) -> M:
+    data = read_toml(path)
+    if isinstance(data.get("format"), int) and data["format"] > 1:
+        raise BadInput(f"{path} has format {data['format']}.", "Upgrade cuwheels to read it.")
+    return validate(str(path), data, model)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         text = read_saved_text(path).decode()
         _refuse_deep_keys(path, text)
         # Numbers keep their spelling: Python 3.10 is not 3.1.
-        data = tomllib.loads(text, parse_float=str)
+        return tomllib.loads(text, parse_float=str)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}.", "Check the path.") from None
     except (ValueError, RecursionError) as error:
         pasted = "Pasted text may hold curly quotes or no-break spaces."
         raise BadInput(f"{path}: {error}.", f"Save it as valid TOML in UTF-8. {pasted}") from None
-    if isinstance(data.get("format"), int) and data["format"] > 1:
-        raise BadInput(f"{path} has format {data['format']}.", "Upgrade cuwheels to read it.")
-    return validate(str(path), data, model)
 
 
 def read_saved_text(path: Path) -> bytes:
@@ -222,13 +243,13 @@ def _toml_files(kind: str) -> list[Path]:
     return [*user_dir(f"{kind}s").glob("*.toml"), *(DATA / f"{kind}s").glob("*.toml")]
 
 
-def _is_path(text: str) -> bool:
+def is_path(text: str) -> bool:
     return text.endswith(".toml") or "/" in text
 
 
 def _find(kind: str, name_or_path: str) -> Path:
     name_or_path = name_or_path.strip()
-    if _is_path(name_or_path):
+    if is_path(name_or_path):
         return Path(name_or_path).expanduser().absolute()
     paths = _toml_files(kind)
     for path in paths:

@@ -1,9 +1,9 @@
 """What every stage of a run shares: the cache, events, the network and resource limits."""
 
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from cuwheels import machine
 from cuwheels.cache import Cache

@@ -84,6 +84,8 @@ class Matrix:
         # With --env the order of installing counts, and a cluster connection has one toolchain.
         if builder.is_rehearsal or builder.user or options.cluster or not options.use_cache:
             return 1
+        if options.on_failure:  # it takes over the terminal
+            return 1
         names = Counter(each.name for each in self.planned if isinstance(each, Plan))
         later = max(names.values(), default=0) - 1
         return min(later, builds_at_once(builder.ctx.limits)) if later > 1 else 1

@@ -14,7 +14,7 @@ from cuwheels.errors import BadInput, Unsuited
 from cuwheels.machine import ResourceLimits
 from cuwheels.model.arch import Arch, code_for, dialects, merge_archs, parse_archs
 from cuwheels.model.base import PATH_PLACEHOLDERS
-from cuwheels.model.facts import Toolkit, known_toolkit
+from cuwheels.model.facts import Toolkit, driver_for_toolkit, known_toolkit, minimum_driver
 from cuwheels.model.recipe import CudaTable, Proof, Recipe
 from cuwheels.model.sources import Pin, SourceChoice
 from cuwheels.model.stack import Stack, check_python_version, check_stack, why_not_compiled
@@ -138,6 +138,21 @@ class Plan:
         )
 
     @property
+    def driver(self) -> int | None:
+        """The oldest driver that runs the wheel on every GPU that it is for."""
+        by_ptx = any(
+            t and t in self.targets and t not in self.cubins for t in self.served_by.values()
+        )
+        cuda = self.stack.cuda
+        return (driver_for_toolkit(cuda) if by_ptx else None) or minimum_driver(cuda)
+
+    @property
+    def gpus_from(self) -> str:
+        """Where the GPUs were named, as a user would say it."""
+        is_own = self.gpu_origin == "stack" and self.recipe.gpus_on(self.stack) != self.stack.gpus
+        return "[tool.cuwheels]" if is_own else self.gpu_origin
+
+    @property
     def wheel_notes(self) -> list[str]:
         """The notes for those who install the wheel."""
         notes = [self.expand(note) for note in self.recipe.notes]
@@ -154,6 +169,11 @@ class Plan:
             notes.append(
                 f"Left out as build output: {first_few(list(left_out))}. "
                 "A file that git tracks is always packed."
+            )
+        if self.source.is_shallow:
+            notes.append(
+                "warning: this clone lacks its history, so a whole one would give another version. "
+                "Run `git fetch --unshallow --tags`."
             )
         if not self.stack.nvcc_has_seed:
             notes.append("Reproducibility is unproven: below CUDA 12.9, nvcc has no seed option.")
@@ -186,11 +206,11 @@ def make_plan(
     platform: Platform = DEFAULT_PLATFORM,
 ) -> Plan:
     """`toolkit` is what an installed nvcc says of itself, which wins over the table of facts."""
-    stack = stack_file.stack
+    stack, stack_file = stack_file.stack, recipe_file.with_own_locks(stack_file)
     python = check_python_version(python or stack.pythons[0])
     toolkit = toolkit or known_toolkit(stack.cuda)
     check_stack(stack, [python], toolkit)
-    source = source or SourceChoice.of(recipe_file.recipe.pin_for(stack))
+    source = source or recipe_file.source or SourceChoice.of(recipe_file.recipe.pin_for(stack))
     recipe = recipe_file.recipe.applied(stack, platform, source.pin.version, variant)
     if source.pin.unproven:
         detail = f"For {source.pin.version}, only the patches have been tried."
@@ -208,8 +228,9 @@ def make_plan(
             for gpu in gpus
         }
 
-    usual = recipe.cuda.default_gpus or stack.gpus
-    by_default = {gpu: t if gpu in usual else None for gpu, t in serve(stack.gpus).items()}
+    gpus = recipe.gpus_on(stack)
+    usual = recipe.cuda.default_gpus or gpus
+    by_default = {gpu: t if gpu in usual else None for gpu, t in serve(gpus).items()}
     origin, served_by = (request.origin, serve(request.gpus)) if request else ("stack", by_default)
     unserved = [gpu for gpu, target in served_by.items() if target is None]
     if unserved and (request or len(unserved) == len(served_by)):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from cuwheels.catalog import (
     DEFAULT_STACK,
     RecipeFile,
     StackFile,
-    load_recipe,
+    is_path,
     load_stack,
     recipe_names,
     recipes_of,
@@ -21,10 +21,19 @@ from cuwheels.context import Context
 from cuwheels.errors import BadInput, CuwheelsError, Unsuited
 from cuwheels.fetch.sources import select_ref, select_tree
 from cuwheels.model.arch import parse_archs
+from cuwheels.model.base import as_version
+from cuwheels.model.recipe import OwnRecipe
 from cuwheels.model.stack import check_python_version
 from cuwheels.plan import GpuRequest, Plan, make_plan, requested_gpus
 from cuwheels.platforms import DEFAULT_PLATFORM, Platform
-from cuwheels.stacks import stack_for_user, suits_torch
+from cuwheels.source_tree.repository import directory_named, find_recipe
+from cuwheels.stacks import (
+    check_driver,
+    cuda_torch_of,
+    stack_for_driver,
+    stack_for_user,
+    suits_torch,
+)
 from cuwheels.toolchain import ask_toolkit
 from cuwheels.userenv.environment import UserEnv
 
@@ -46,7 +55,16 @@ class Request:
     source: Path | None = None
     user: UserEnv | None = None
     build_number: int = 0
+    driver: int | None = None
+    """The oldest driver that the wheels must run on."""
     platform: Platform = DEFAULT_PLATFORM
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether every source is one that a recipe pins."""
+        return not (self.ref or self.source) and not any(
+            directory_named(each) or split_version(each)[1] for each in self.recipes
+        )
 
 
 @dataclass(frozen=True)
@@ -69,15 +87,41 @@ def plan_named(request: Request, ctx: Context) -> list[Plan]:
         raise BadInput("--ref and --source both name the source.", "Give only one.")
     if (request.ref or request.source) and len(request.recipes) > 1:
         raise BadInput("--ref and --source are for one recipe.", "Build one at a time.")
-    is_chosen = bool(request.stacks or request.user)
-    plans = [
-        _plan(request, recipe_file, stack_file, python, _gpus(request), ctx)
-        for recipe_file in [load_recipe(name) for name in request.recipes]
-        for stack_file in (_stacks(request) if is_chosen else [usual_stack(recipe_file)])
-        for python in _pythons(request, stack_file)
-    ]
+    plans = [plan for argument in request.recipes for plan in _plans_of(argument, request, ctx)]
     _refuse_namesakes({plan.recipe_file.path: plan.name for plan in plans}, "recipe")
     return plans
+
+
+def _plans_of(argument: str, request: Request, ctx: Context) -> list[Plan]:
+    name, version = split_version(argument)
+    recipe_file = find_recipe(name, ctx)
+    if sum(map(bool, (version, recipe_file.source, request.ref or request.source))) > 1:
+        raise BadInput(f"{argument} names its own source.", "Leave out --ref and --source.")
+    request = with_own_matrix(replace(request, ref=version or request.ref), recipe_file)
+    return [
+        plan_one(request, recipe_file, stack_file, python, requested_by(request), ctx)
+        for stack_file in _stacks(request, usual_stack(recipe_file))
+        for python in _pythons(request, stack_file)
+    ]
+
+
+def split_version(argument: str) -> tuple[str, str | None]:
+    """Read NAME==VERSION."""
+    match = re.fullmatch(r"\s*([\w.-]+)\s*([<>=!~]=?=?)\s*([^/]*?)\s*", argument)
+    if match and (match[2] != "==" or not as_version(match[3]) or "+" in match[3]):
+        raise BadInput(f"'{argument}' is not one release.", f"Write it like {match[1]}==1.2.3.")
+    return (match[1], match[3]) if match else (argument, None)
+
+
+def with_own_matrix(request: Request, recipe_file: RecipeFile) -> Request:
+    """Fill in the stacks and Pythons of `[tool.cuwheels]`, where nothing else names them."""
+    recipe = recipe_file.recipe
+    if request.user or not isinstance(recipe, OwnRecipe):
+        return request
+    stacks = [str(recipe_file.path.parent / s) if is_path(s) else s for s in recipe.stacks]
+    return replace(
+        request, stacks=request.stacks or stacks, pythons=request.pythons or recipe.pythons
+    )
 
 
 def plan_all(request: Request, ctx: Context) -> list[Plan | Skipped]:
@@ -85,9 +129,9 @@ def plan_all(request: Request, ctx: Context) -> list[Plan | Skipped]:
     if request.ref or request.source or request.variant:
         fix = "Name it, or leave them out."
         raise BadInput("--ref, --source and --variant are for one recipe.", fix)
-    gpus = _gpus(request)
+    gpus = requested_by(request)
     found: list[Plan | Skipped] = []
-    for stack_file in _stacks(request):
+    for stack_file in _stacks(request, load_stack(DEFAULT_STACK)):
         for recipe_file, python in product(recipes_of(stack_file), _pythons(request, stack_file)):
             try:
                 if recipe_file.recipe.is_torch:  # the others are built against the whole torch
@@ -96,7 +140,7 @@ def plan_all(request: Request, ctx: Context) -> list[Plan | Skipped]:
                         make_plan(recipe_file, stack_file, None, python, platform=platform)
                     )
                 else:
-                    found.append(_plan(request, recipe_file, stack_file, python, gpus, ctx))
+                    found.append(plan_one(request, recipe_file, stack_file, python, gpus, ctx))
             except BadInput as error:
                 found.append(Skipped(recipe_file.name, stack_file.name, python, error))
     return found
@@ -115,7 +159,7 @@ def plan_suitable(request: Request, ctx: Context) -> tuple[list[Plan], list[Skip
     return plans, skipped
 
 
-def _plan(
+def plan_one(
     request: Request,
     recipe_file: RecipeFile,
     stack_file: StackFile,
@@ -123,6 +167,8 @@ def _plan(
     gpus: GpuRequest | None,
     ctx: Context,
 ) -> Plan:
+    if request.driver:
+        check_driver(stack_file, request.driver)
     source = None
     if request.source:
         source = select_tree(recipe_file.recipe, request.source, ctx)
@@ -131,31 +177,46 @@ def _plan(
     lock = stack_file.read_lock("toolchain", request.platform)
     toolkit = ask_toolkit(lock, ctx) if lock else None
     choices = request.variant, request.build_number, request.platform
-    return make_plan(recipe_file, stack_file, gpus, python, source, toolkit, *choices)
+    plan = make_plan(recipe_file, stack_file, gpus, python, source, toolkit, *choices)
+    if request.driver and request.driver < (needed := plan.driver or 0):
+        raise BadInput(
+            f"{plan.name} would serve a GPU by PTX, which needs driver {needed}, not {request.driver}.",
+            "Name other GPUs, or make a stack with an older toolkit: see `cuwheels lock --help`.",
+        )
+    return plan
 
 
-def _stacks(request: Request) -> list[StackFile]:
-    user = request.user
-    if user and not request.stacks:
-        return [stack_for_user(user)]
-    loaded = map(load_stack, request.stacks or [DEFAULT_STACK])
+def _stacks(request: Request, usual: StackFile) -> list[StackFile]:
+    if request.stacks:
+        return _named_stacks(request)
+    if request.user:
+        return [stack_for_user(request.user)]
+    return [stack_for_driver(usual, request.driver) if request.driver else usual]
+
+
+def _named_stacks(request: Request) -> list[StackFile]:
+    user, loaded = request.user, map(load_stack, request.stacks)
     named = list({each.path: each for each in loaded}.values())  # `newest` may be one of the others
     _refuse_namesakes({each.path: each.name for each in named}, "stack")
-    if user and not all(suits_torch(each.stack, user.cuda_torch()) for each in named):
+    if user and not all(suits_torch(each.stack, cuda_torch_of(user)) for each in named):
         torch = user.cuda_torch().version
         raise BadInput(f"{user.executable} has torch {torch}, unlike --stack.", _OMIT)
     return named
 
 
-def _pythons(request: Request, stack_file: StackFile) -> list[str]:
+def named_pythons(request: Request) -> list[str]:
     words = [word for text in request.pythons for word in re.split(r"[,;\s]+", text.strip())]
-    named, user = list(dict.fromkeys(map(check_python_version, words))), request.user
+    return list(dict.fromkeys(map(check_python_version, words)))
+
+
+def _pythons(request: Request, stack_file: StackFile) -> list[str]:
+    named, user = named_pythons(request), request.user
     if user and named not in ([], [user.python]):
         raise BadInput(f"{user.executable} is Python {user.python}, unlike --python.", _OMIT)
     return named or [user.python if user else stack_file.stack.pythons[0]]
 
 
-def _gpus(request: Request) -> GpuRequest | None:
+def requested_by(request: Request) -> GpuRequest | None:
     asked = requested_gpus(request.archs, request.arch_variable, machine.gpu_capabilities)
     if asked is None and request.user and (own := machine.gpu_capabilities()):
         return GpuRequest(parse_archs(" ".join(own)), "this machine")

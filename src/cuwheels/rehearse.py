@@ -4,20 +4,21 @@ It writes no wheel. What it caches has keys of its own, so none of it can reach 
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import tomli_w
 
 from cuwheels import machine
-from cuwheels.build import BuildOptions, diagnosing, finish_and_check, start_build
+from cuwheels.build import BuildOptions, building_in, diagnosing, finish_and_check, start_build
 from cuwheels.checks.checker import NEED_EVERY_FILE
 from cuwheels.compiler.layer import compile_layer, run_package_build
 from cuwheels.compiler.sample import Sample
 from cuwheels.context import Context
-from cuwheels.errors import BuildFailed, DiskFull
+from cuwheels.errors import BuildFailed, CuwheelsError, DiskFull
 from cuwheels.findings import CheckReport, Code, Finding, fail_on_errors
-from cuwheels.prepare import build_workspace
 from cuwheels.resolve import Build
+from cuwheels.runners.workspace import Workspace
+from cuwheels.units import format_duration
 
 LEFT_TO_KERNELS = (
     "the optimiser and ptxas: inline assembly, limits on registers or shared memory, a crash",
@@ -40,6 +41,11 @@ class Rehearsal:
     seconds: float
     cpu_seconds: float
 
+    @property
+    def summary(self) -> str:
+        files = f"{self.sample.taken.total()} of {self.sample.asked.total()} files"
+        return f"{files} passed the rehearsal in {format_duration(self.seconds)}. No wheel was written."
+
 
 def rehearse_build(
     build: Build, size: int | None, options: BuildOptions, ctx: Context
@@ -48,7 +54,7 @@ def rehearse_build(
     started, cpu_at_start = time.monotonic(), machine.cpu_seconds()
     plan, sample = build.plan, Sample(size, build.plan.recipe.rehearsal)
     runner = start_build(build, options, ctx)
-    with build_workspace(build, runner, ctx) as workspace, diagnosing():
+    with building_in(build, runner, options, ctx) as workspace:
         layer = compile_layer(
             plan, workspace, ctx, options.use_cache, rehearsal=sample, scheduler=options.scheduler
         )
@@ -74,8 +80,13 @@ def rehearse_build(
 def check_ahead(build: Build, options: BuildOptions, ctx: Context) -> None:
     """Run an unproven recipe to its end with no file compiled, before hours are spent on it."""
     ctx.events.note("First a dry run, with no file compiled, since this recipe is unproven.")
+
+    def if_conclusive(workspace: Workspace, failure: CuwheelsError) -> None:
+        if options.on_failure and not isinstance(failure, Inconclusive):
+            options.on_failure(workspace, failure)
+
     try:
-        rehearse_build(build, 0, options, ctx)
+        rehearse_build(build, 0, replace(options, on_failure=if_conclusive), ctx)
     except Inconclusive as failure:
         ctx.events.note(f"warning: the dry run could not finish. {failure.message}")
     ctx.events.note("Now the real build.")

@@ -8,7 +8,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -26,7 +26,7 @@ from cuwheels.model import components
 from cuwheels.model.facts import known_toolkit, release_of
 from cuwheels.model.lock import CondaPackage, Lock, LockedPython, Locks, PypiPackage
 from cuwheels.model.record import Record, SourceRecord, TorchBuild
-from cuwheels.model.sources import MAIN_SOURCE, ExtraSource, Pin, ResolvedRef, SourceLock
+from cuwheels.model.sources import MAIN_SOURCE, ExtraSource, Pin, ResolvedRef, SourceLock, TreePin
 from cuwheels.model.stack import check_cuda_major, check_stack
 from cuwheels.plan import Plan, make_plan
 from cuwheels.platforms import DEFAULT_PLATFORM, Platform
@@ -130,12 +130,14 @@ def lock_stack(
     check_stack(stack_file.stack, pythons, known_toolkit(stack_file.stack.cuda))
     locker = Locker(stack_file, DEFAULT_PLATFORM, ctx, refresh_stale=True)
     for python in pythons:
-        locker.python(python)
+        if not recipes:
+            locker.python(python)
         for recipe_file in recipes or recipes_of(stack_file):
             try:
                 if not recipes:
                     recipe_file.recipe.pin_for(stack_file.stack)
-                locker.locks(recipe_file, python)
+                own = recipe_file.with_own_locks(stack_file)
+                replace(locker, stack_file=own).locks(recipe_file, python)
             except (NoPin, Unresolvable) as error:
                 if recipes:
                     raise
@@ -314,6 +316,12 @@ class Locker:
                     f"{path} was locked before the recipe or stack changed.",
                     "Run `cuwheels lock` with the same recipe, --stack and --python.",
                 )
+        elif self.stack_file.lock_dir:  # a project starts from a copy of the stack's own
+            usual = replace(self.stack_file, lock_dir=None).read_lock(name, self.platform)
+            if usual and usual.request == request:
+                _save_lock(path, usual)
+                self.ctx.events.note(f"Wrote {path}")
+                return usual
         self.ctx.require_network(f"The lock {path}")
         self.ctx.events.note(f"Locking {name} for {self.stack_file.name}: {writable_lock(path)}")
         lock = resolve()
@@ -429,7 +437,10 @@ def _save_lock(path: Path, lock: Lock | SourceLock) -> None:
 
 def _source_record(pin: Pin, label: str) -> SourceRecord:
     if pin.sdist_sha256:
-        return SourceRecord(version=pin.version, sdist_sha256=pin.sdist_sha256, label=label)
+        commit = pin.commit if isinstance(pin, TreePin) else None
+        return SourceRecord(
+            version=pin.version, sdist_sha256=pin.sdist_sha256, commit=commit, label=label
+        )
     # A local path or a login belongs to the builder, and stays out of the wheel.
     url = urlsplit(pin.git or "")
     public = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl() if url.netloc else None

@@ -12,7 +12,15 @@ from cuwheels.catalog import DEFAULT_STACK, StackFile, load_stack, stack_names, 
 from cuwheels.errors import BadInput
 from cuwheels.model.arch import Arch
 from cuwheels.model.base import validate
-from cuwheels.model.facts import cuda_in_name, cuda_on_pypi, known_toolkit, matching_pairings, minimum_driver, release_of, torch_index
+from cuwheels.model.facts import (
+    cuda_in_name,
+    cuda_on_pypi,
+    known_toolkit,
+    matching_pairings,
+    minimum_driver,
+    release_of,
+    torch_index,
+)
 from cuwheels.model.record import TorchBuild
 from cuwheels.model.stack import Stack, check_stack, why_not_compiled
 from cuwheels.userenv.environment import UserEnv

@@ -182,6 +182,10 @@ def tool_digests(home: Path) -> dict[str, str]:
     return digests | {"cicc": json_digest([digests["cicc"], *libdevice])}
 
 
+def has_toolkit(lock: Lock, ctx: Context) -> bool:
+    return ctx.cache.if_installed("cuda", _contents(LockedToolkit.of(lock))) is not None
+
+
 def ask_toolkit(lock: Lock, ctx: Context) -> Toolkit | None:
     """What the real toolkit says that it supports, if it is installed already."""
     home = ctx.cache.if_installed("cuda", _contents(LockedToolkit.of(lock)))

@@ -48,7 +48,7 @@ def verify_files(
     plans = [dist.plan for dist in dists if dist.plan]
     platform = plans[0].platform if plans else DEFAULT_PLATFORM
     locker = Locker(stack_file, platform, ctx, built_torch=torch)
-    locks = [locker.locks(plan.recipe_file, python) for plan in plans]
+    locks = [replace(locker, stack_file=p.stack_file).locks(p.recipe_file, python) for p in plans]
     if not locks:
         nothing = Lock(platform=platform.name, request={})
         locks = [Locks(locker.toolchain(), locker.python(python), nothing)]

@@ -13,6 +13,7 @@ from cuwheels.checks.smoke import (
     install_for_checks,
     run_gpu_check,
     run_smoke_tests,
+    run_test_command,
     with_stub,
 )
 from cuwheels.checks.tags import check_installable, check_platform, check_python
@@ -34,11 +35,15 @@ NEED_EVERY_FILE = {
 
 
 def check(
-    dists: Sequence[Distribution], env: TargetEnv, not_run: Mapping[str, Finding] = {}
+    dists: Sequence[Distribution],
+    env: TargetEnv,
+    not_run: Mapping[str, Finding] = {},
+    has_source: bool = False,
 ) -> CheckReport:
     """Judge packages by their files. If `env` has a workspace and they pass, also run them.
 
     `not_run` names the checks that cannot be made, each with the finding that says why.
+    `has_source` says that the workspace holds the first package's source, for its test command.
     """
     report, names = check_files(dists, env, not_run), " + ".join(dist.name for dist in dists)
     if env.workspace is None:
@@ -60,6 +65,11 @@ def check(
         for dist in dists:
             if not dist.is_beside:
                 report.add("GPU check", dist.name, run_gpu_check(dist, workspace, gpu))
+    table = dists[0].plan.recipe.check if has_source and dists[0].plan else None
+    if table and table.command:
+        workspace = workspace if machine.visible_gpus() else with_stub(workspace, env.driver_stub)
+        findings = run_test_command(dists[0], workspace, table.command, table.seconds)
+        report.add("test command", dists[0].name, findings)
     return report
 
 

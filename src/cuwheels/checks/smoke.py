@@ -1,6 +1,7 @@
 """The checks that run packages: imports and smoke tests anywhere, and kernels on a GPU."""
 
 import io
+import os
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from cuwheels.fetch import pypi
 from cuwheels.files import write_atomically
 from cuwheels.findings import CheckReport, Code, Finding, errors_in
 from cuwheels.logs.explain import UNKNOWN_ERROR, Explanation, explain_log, first_error
-from cuwheels.machine import Gpu
+from cuwheels.machine import Gpu, visible_gpus
 from cuwheels.model.arch import parse_arch
 from cuwheels.plan import Plan
 from cuwheels.runners.workspace import Workspace, site_packages
@@ -71,12 +72,22 @@ def run_smoke_test(dist: Distribution, workspace: Workspace) -> Iterator[Finding
     if dist.plan is None:
         yield _not_run(dist, "it has no recipe", "Pass --recipe.")
         return
-    code, seconds = _smoke_test(dist.plan), dist.plan.recipe.check.seconds
+    code, seconds = _smoke_test(dist, dist.plan), dist.plan.recipe.check.seconds
     _, error = _run_python(workspace, _smoke_module(dist), code, seconds)
     if error and NO_DRIVER in error.text:
         yield _not_run(dist, "there is no NVIDIA driver", "Verify it where there is one.")
     elif error:
         yield _failure(Code.SMOKE_TEST, f"{dist.name}: the smoke test failed", error, workspace)
+
+
+def run_test_command(
+    dist: Distribution, workspace: Workspace, command: str, seconds: float
+) -> Iterator[Finding]:
+    """Run the recipe's own command, with the source in the work directory's `project`."""
+    project, path = workspace.container_path("work") / "project", workspace.env["PATH"]
+    workspace = workspace.with_env({"project": str(project), "PATH": f"{path}:{os.defpath}"})
+    if error := _run(workspace, ["/bin/sh", "-ec", command], seconds, bool(visible_gpus()))[1]:
+        yield _failure(Code.SMOKE_TEST, f"{dist.name}: `{command}` failed", error, workspace)
 
 
 def run_gpu_check(dist: Distribution, workspace: Workspace, gpu: Gpu | None) -> Iterator[Finding]:
@@ -147,7 +158,7 @@ def _smoke_module(dist: Distribution) -> str:
     return "smoke_" + re.sub(r"\W", "_", dist.name)
 
 
-def _smoke_test(plan: Plan) -> str:
+def _smoke_test(dist: Distribution, plan: Plan) -> str:
     """The recipe's code, with `expected` saying what the wheel should have been built with."""
     expected = {
         "version": plan.pin.version,
@@ -157,7 +168,17 @@ def _smoke_test(plan: Plan) -> str:
         "gpus": plan.served_gpus,
         "variant": plan.variant,
     }
-    return f"expected = {expected!r}\n{plan.recipe.check.smoke}"
+    return f"expected = {expected!r}\n{plan.recipe.check.smoke or _loading_all(dist)}"
+
+
+def _loading_all(dist: Distribution) -> str:
+    libraries = {
+        binary.path: f"PyInit_{Path(binary.path).name.partition('.')[0]}" in binary.exports
+        for binary in dist.libraries
+        if not binary.is_program and ".data/" not in binary.path
+    }
+    code = Path(__file__).with_name("load_all.py").read_text()
+    return f"{code}\nload_all({dist.name!r}, {libraries!r})"
 
 
 def _run_python(
@@ -167,6 +188,12 @@ def _run_python(
     write_atomically(
         workspace.host_path("work") / f"{name}.py", code.encode()
     )  # replaces a planted link
+    return _run(workspace, [str(workspace.python), f"{name}.py"], seconds, gpu)
+
+
+def _run(
+    workspace: Workspace, command: list[str], seconds: float, gpu: bool
+) -> tuple[int, Explanation | None]:
     # NVML numbers GPUs in this order.
     workspace = workspace.with_env({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
     deadline = time.monotonic() + seconds
@@ -176,7 +203,7 @@ def _run_python(
             raise TimeoutError
 
     try:
-        status = workspace.attempt(workspace.python, f"{name}.py", tick=tick, gpu=gpu)
+        status = workspace.attempt(*command, tick=tick, gpu=gpu)
     except TimeoutError:
         reason = f"it was stopped after {seconds:g} s, the recipe's check.seconds"
         return 1, Explanation(0, reason, UNKNOWN_ERROR)

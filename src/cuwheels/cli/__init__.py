@@ -25,6 +25,7 @@ JOBS = {
     "Publish an index": ("publishing", ["index", "publish", "release", "preflight", "pages"]),
     "Write recipes and stacks": ("authoring", ["new", "lock", "outdated"]),
     "Look after the cache": ("caching", ["cache"]),
+    "Set up your shell": ("completing", ["completion"]),
 }
 COMMANDS = [name for _, names in JOBS.values() for name in names]
 NEED_THE_TOOLCHAIN = (

@@ -7,10 +7,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from cuwheels import machine
-from cuwheels.authoring.new import write_new_recipe
+from cuwheels.authoring.new import draft_recipe, try_recipe, write_new_recipe
 from cuwheels.authoring.outdated import Update, find_updates
 from cuwheels.authoring.update import follow_upstream, move_pins
-from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
+from cuwheels.build import BuildOptions
+from cuwheels.catalog import DEFAULT_STACK, load_stack
 from cuwheels.cli import options
 from cuwheels.cli.display import Display
 from cuwheels.cli.output import show, show_json, show_table
@@ -18,8 +19,11 @@ from cuwheels.context import Context
 from cuwheels.errors import BadInput
 from cuwheels.model.arch import parse_archs
 from cuwheels.model.stack import check_python_version
+from cuwheels.plan import GpuRequest
+from cuwheels.planner import Request, with_own_matrix
 from cuwheels.resolve import lock_stack
 from cuwheels.runners.runner import RunnerName
+from cuwheels.source_tree.repository import find_recipe
 from cuwheels.stacks import new_stack, place_stack
 
 
@@ -36,13 +40,28 @@ def new(
         Parameter(help="The directory to write to. By default, that of your own recipes."),
     ] = None,
     stack: options.StackOption = DEFAULT_STACK,
+    run: Annotated[
+        bool,
+        Parameter(help="Also run its metadata step and a sampled rehearsal, with no network."),
+    ] = False,
+    archs: Annotated[
+        str | None, Parameter(help="The GPUs to rehearse for. By default, the stack's first.")
+    ] = None,
+    runner: options.RunnerOption = "auto",
 ) -> None:
-    """Write a pinned recipe for a torch extension, and lock it. Nothing of the package is run.
+    """Write a pinned recipe for a torch extension, and lock it. Only --run runs any of its code.
 
     Example: `cuwheels new mamba-ssm --out recipes`
     """
+    stack_file = load_stack(stack)
+    gpus = parse_archs(archs, machine.gpu_capabilities) if archs else stack_file.stack.gpus[:1]
     with Display() as display:
-        path = write_new_recipe(source, ref, out, load_stack(stack), Context(events=display))
+        draft = draft_recipe(source, ref, ctx := Context(events=display))
+        path = write_new_recipe(draft, out, stack_file, ctx)
+        if run:
+            how = BuildOptions(Path("dist"), runner)
+            rehearsal = try_recipe(draft, path, stack_file, GpuRequest(gpus, "--archs"), how, ctx)
+            display.note(rehearsal.summary)
     show(str(path))
 
 
@@ -87,10 +106,23 @@ def lock(
         raise BadInput("A new stack needs both --torch and --cuda.", "See `cuwheels matrix`.")
     else:
         stack_file = load_stack(stack or DEFAULT_STACK)
-    named, with_image = [load_recipe(name) for name in recipes], runner in ("auto", "container")
+    with_image = runner in ("auto", "container")
     with Display() as display:
-        lock_stack(stack_file, named, pythons, with_image, Context(events=display))
-    show(str(stack_file.path))
+        ctx = Context(events=display)
+        named = [find_recipe(name, ctx) for name in recipes]
+        own = [each for each in named if each.lock_dir]
+        for recipe_file in own:
+            wanted = with_own_matrix(Request(pythons=pythons), recipe_file)
+            listed = () if stack or torch else wanted.stacks
+            for each in [load_stack(name) for name in listed] or [stack_file]:
+                lock_stack(each, [recipe_file], wanted.pythons, False, ctx)
+        others = [each for each in named if not each.lock_dir]
+        if others or not own:
+            lock_stack(stack_file, others, pythons, with_image, ctx)
+    for recipe_file in own:
+        show(str(recipe_file.lock_dir))
+    if others or not own:
+        show(str(stack_file.path))
 
 
 def outdated(

@@ -7,7 +7,6 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from cuwheels.build import reproduce_wheel
-from cuwheels.catalog import load_recipe
 from cuwheels.cli import options
 from cuwheels.cli.display import Display
 from cuwheels.cli.output import show, show_findings, show_json, show_report, show_table
@@ -17,6 +16,7 @@ from cuwheels.errors import BadInput
 from cuwheels.findings import errors_in
 from cuwheels.install import install_packages
 from cuwheels.machine import read_hardware
+from cuwheels.source_tree.repository import find_recipe
 from cuwheels.units import parse_size
 from cuwheels.userenv.environment import read_user_env, usual_python
 from cuwheels.verify import verify_files
@@ -37,7 +37,7 @@ def verify(
     """
     if not wheels:
         raise BadInput("No wheel was named.", "Give the path of one or more wheels.")
-    recipes = [load_recipe(name) for name in recipe]
+    recipes = [find_recipe(name, Context()) for name in recipe]
     with Display() as display:
         ctx = Context(events=display, offline=offline)
         checked = verify_files(wheels, stack, python, recipes, runner, ctx)
@@ -65,7 +65,7 @@ def reproduce(
 
     Example: `cuwheels reproduce dist/torch2.12.0-cu133/xformers-*.whl`
     """
-    recipes = [load_recipe(name) for name in recipe]
+    recipes = [find_recipe(name, Context()) for name in recipe]
     allowed = parse_size(memory, "--memory") if memory else None
     with Display() as display:
         ctx = Context(events=display, jobs=jobs, memory=allowed)

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
@@ -27,7 +28,10 @@ ArchsOption = Annotated[
 ]
 AllOption = Annotated[bool, Parameter(name="--all", help="Every recipe that suits the stack.")]
 RecipesOption = Annotated[
-    tuple[str, ...], Parameter(help="The file of a recipe that does not ship with cuwheels.")
+    tuple[str, ...],
+    Parameter(
+        help="The file of a recipe that does not ship with cuwheels, or a package's directory."
+    ),
 ]
 RefOption = Annotated[
     str | None,
@@ -63,6 +67,10 @@ ShardHoursOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, Parameter(help="Print only JSON on standard output.")]
+ProjectOption = Annotated[
+    Path | None,
+    Parameter(help="The CUDA extensions that this uv or pip project needs: a directory or a file."),
+]
 VerboseOption = Annotated[
     bool, Parameter(name=["--verbose", "-v"], help="Also show the build's log, as it is written.")
 ]
@@ -71,5 +79,5 @@ QuietOption = Annotated[
 ]
 RecipesArgument = Annotated[
     str,
-    Parameter(help="Recipe names, the paths of their files, or the directory of your package."),
+    Parameter(help="Recipes by name, NAME==VERSION or file, or the directory of your own package."),
 ]

@@ -3,26 +3,17 @@
 import json
 import shutil
 import sys
-import threading
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from types import TracebackType
-from typing import NoReturn, Self
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
 from rich.console import Console
-from rich.live import Live
-from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from cuwheels.context import Events, Progress
 from cuwheels.errors import CuwheelsError
 from cuwheels.findings import Finding
 from cuwheels.text import indented, one_line, printable
-from cuwheels.units import GIB, format_duration
-
 
 
 def show(text: str = "") -> None:
@@ -65,5 +56,3 @@ def fail(error: CuwheelsError, as_json: bool) -> NoReturn:
     if as_json:
         show_json({"ok": False, "error": {"message": error.message, "fix": error.fix}})
     sys.exit(error.exit_code)
-
-

@@ -8,9 +8,9 @@ from cyclopts import Group, Parameter
 from rich.filesize import decimal
 
 from cuwheels.builder import stopping_within
-from cuwheels.catalog import load_recipe, load_stack
+from cuwheels.catalog import load_stack
 from cuwheels.cli import options
-from cuwheels.cli.building import DEFAULT_BUILD_FLAGS, DEFAULT_PLAN_FLAGS, BuildFlags, PlanFlags
+from cuwheels.cli.build_flags import DEFAULT_BUILD_FLAGS, DEFAULT_PLAN_FLAGS, BuildFlags, PlanFlags
 from cuwheels.cli.display import Display
 from cuwheels.cli.output import show, show_json
 from cuwheels.context import Context
@@ -30,6 +30,7 @@ from cuwheels.publish.release import (
     render_pages,
 )
 from cuwheels.publish.results import ResultCounts
+from cuwheels.source_tree.repository import find_recipe
 from cuwheels.wheel.dist import wheels_in
 
 ToOption = Annotated[
@@ -208,7 +209,9 @@ def _release_request(what: PlanFlags, recipes: tuple[str, ...]) -> Request:
 
 
 def _given_files(recipes: tuple[str, ...], stacks: tuple[str, ...]) -> GivenFiles:
-    return GivenFiles(list(map(load_recipe, recipes)), list(map(load_stack, stacks)))
+    return GivenFiles(
+        [find_recipe(name, Context()) for name in recipes], list(map(load_stack, stacks))
+    )
 
 
 def _show_published(published: Published, to: Destination, json: bool) -> None:

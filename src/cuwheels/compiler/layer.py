@@ -212,13 +212,19 @@ def _with_wrappers(workspace: Workspace, config: WrapperConfig) -> Workspace:
 
 
 def run_package_build(
-    plan: Plan, workspace: Workspace, server: StepServer, events: Events, files: int | None = None
+    plan: Plan,
+    workspace: Workspace,
+    server: StepServer,
+    events: Events,
+    files: int | None = None,
+    probes: bool = True,
 ) -> list[Path]:
     """Return upstream's own wheels. `files` is how many are compiled, if not all."""
     if plan.before:
         (workspace.host_path("work") / "before.py").write_bytes(plan.before)
-    events.stage("probe toolchain")
-    _probe(plan, workspace)
+    if probes:
+        events.stage("probe toolchain")
+        _probe(plan, workspace)
     if server.is_rehearsal:  # the recipe's figures and the journal are about real compiles
         server.stats = StepStats()
     else:
@@ -272,5 +278,13 @@ def _progress(plan: Plan, server: StepServer, files: int | None) -> Progress:
         seconds_left = stats.seconds_left(total, cores or scheduler.cores, expected)
     running, memory = scheduler.load()
     return Progress(
-        done, total, stats.steps_cached, running, memory, scheduler.memory, seconds_left, stats.host_files, scheduler.files_in_hand()
+        done,
+        total,
+        stats.steps_cached,
+        running,
+        memory,
+        scheduler.memory,
+        seconds_left,
+        stats.host_files,
+        scheduler.files_in_hand(),
     )

@@ -15,6 +15,8 @@ TOP_OUTPUTS = ("build", "dist", ".eggs", ".nox", ".tox")
 # Every unpacked file gets one date, so a build system would take an old binary for up to date.
 OUTPUT_SUFFIXES = (".o", ".so", ".whl", REPORT_SUFFIX)
 NEVER_SOURCE = (".git", "__pycache__")
+# A build writes it, so as part of the source it would change the next build.
+LOCK_DIR = "cuwheels.lock"
 
 
 @dataclass
@@ -30,6 +32,8 @@ def read_tree(root: Path) -> LocalTree:
     tree, left_out = LocalTree(root), set()
     outputs: dict[Path, bool] = {}
     for path, is_declared in sorted(_candidates(root, _is_in_git(root))):
+        if path.is_relative_to(root / LOCK_DIR):
+            continue
         within = [each for each in (path, *path.parents) if root in each.parents]
         for each in within:
             if each not in outputs:

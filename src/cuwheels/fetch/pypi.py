@@ -35,6 +35,10 @@ _FIXES = {
     "(?i)dns error|error sending request|timed out|Failed to fetch|tunnel error": (
         "Check the network, and your index and proxy settings."
     ),
+    "Wheels are required for": (
+        "That package has only an sdist, and cuwheels installs only wheels. Make one with "
+        "`pip wheel NAME` and put it on your index, or take it out of the recipe's `requires`."
+    ),
     "No solution found": "Check the versions in the stack and recipe, and that the index has them.",
     r"Failed to parse.*\.toml|environment variable": "Correct that setting of uv.",
     "Permission denied|Read-only file system": "Check that path's permissions.",
@@ -75,14 +79,19 @@ def pylock_packages(
     torch: TorchSource = FROM_PYPI,
     glibc: str = OLDEST_GLIBC,
     without: Iterable[str] = (),
+    limits: Iterable[str] = (),
 ) -> list[dict[str, Any]]:
-    """Like `resolve`, but as the tables of a pylock.toml, and with no package of `without`."""
+    """Like `resolve`, but as the tables of a pylock.toml, and with no package of `without`.
+
+    `limits` are further constraints.
+    """
     pins = [f"{package.name}=={package.version}\n" for package in keep]
     lines = [_located(text, Requirement(text).name, torch) for text in requirements]
     with tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as scratch:
         command = ["compile", "-", "--format", "pylock.toml"]
         excluded = [f"{name}\n" for name in (*without, *(["torch"] if torch.is_built else []))]
-        for option, entries in {"constraint": pins, "excludes": excluded}.items():
+        constraints = [*pins, *(f"{text}\n" for text in limits)]
+        for option, entries in {"constraint": constraints, "excludes": excluded}.items():
             Path(scratch, f"{option}.txt").write_text("".join(entries))
             command += [f"--{option}", f"{scratch}/{option}.txt"] if entries else []
         command += [

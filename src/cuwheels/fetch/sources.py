@@ -21,7 +21,7 @@ from cuwheels.context import Context
 from cuwheels.errors import BadInput, BuildFailed, FetchFailed
 from cuwheels.fetch.git import export_commit, export_ref, git
 from cuwheels.fetch.http import download, project_files
-from cuwheels.fetch.local_tree import read_tree
+from cuwheels.fetch.local_tree import LocalTree, read_tree
 from cuwheels.files import SOURCE_DATE_EPOCH, file_digest, json_digest, write_atomically
 from cuwheels.limits import refuse_oversized
 from cuwheels.model.recipe import Recipe
@@ -85,21 +85,29 @@ def select_ref(recipe: Recipe, ref: str, ctx: Context) -> SourceChoice:
 
 def select_tree(recipe: Recipe, tree: Path, ctx: Context) -> SourceChoice:
     """Store what --source names as it is now, with its changes but without build output."""
-    tree = tree.resolve()
+    require_project(tree := tree.resolve())
+    digest = pack_tree(local := read_tree(tree), ctx)
+    pin = Pin(version=_version_of(stored_path(digest, ctx), recipe), sdist_sha256=digest)
+    return SourceChoice(pin, f"src{digest[:7]}", tuple(local.left_out), tree)
+
+
+def require_project(tree: Path) -> None:
     if not any((tree / name).is_file() for name in ("setup.py", "pyproject.toml")):
         raise BadInput(
             f"{tree} has no setup.py or pyproject.toml.", "Give the project's directory."
         )
-    local = read_tree(tree)
+
+
+def pack_tree(tree: LocalTree, ctx: Context) -> str:
+    """Store the files as an archive, and return its hash."""
     with tempfile.TemporaryDirectory(dir=ctx.cache.directory("sources")) as scratch:
         packed = Path(scratch, "tree.tar")
         with tarfile.open(packed, "w") as archive:
-            for path in local.files:
-                archive.add(path, f"source/{path.relative_to(tree)}", False, filter=_anonymous)
+            for path in tree.files:
+                archive.add(path, f"source/{path.relative_to(tree.root)}", False, filter=_anonymous)
         digest = file_digest(packed)
-        pin = Pin(version=_version_in(packed, recipe), sdist_sha256=digest)
         packed.replace(stored_path(digest, ctx))
-    return SourceChoice(pin, f"src{digest[:7]}", left_out=tuple(local.left_out))
+    return digest
 
 
 def download_sdist(name: str, version: str, sha256: str | None, ctx: Context) -> str | None:
@@ -179,15 +187,17 @@ def _from_git(recipe: Recipe, ref: str, ctx: Context) -> Pin:
             "Add `git` to the recipe's pin, or use --source.",
         )
     commit = str(store_ref(url, ref, None, ctx).commit)
-    version = _version_in(_commit_path(commit, None, ctx), recipe)
+    version = _version_of(_commit_path(commit, None, ctx), recipe)
     return Pin(version=version, git=url, commit=commit)
 
 
-def _version_in(archive: Path, recipe: Recipe) -> str:
+def _version_of(archive: Path, recipe: Recipe) -> str:
     """Read the version without running anything. With no version file, take the first pin's."""
     name = recipe.version_file
-    if name is None:
-        return recipe.pin[0].version
+    return version_in(archive, name) if name else recipe.pin[0].version
+
+
+def version_in(archive: Path, name: str) -> str:
     text = read_member(archive, name)
     match = re.search(r"""(?:\A\s*|^\W*version\W*=\s*["'])(\d[\w.!]*)""", text, re.MULTILINE)
     try:

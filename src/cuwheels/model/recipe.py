@@ -12,6 +12,7 @@ from packaging.version import Version
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from cuwheels.errors import BadInput, NoPin
+from cuwheels.model.arch import Arch
 from cuwheels.model.base import (
     PATH_PLACEHOLDERS,
     PLAN_PLACEHOLDERS,
@@ -26,7 +27,7 @@ from cuwheels.model.base import (
 )
 from cuwheels.model.components import Component
 from cuwheels.model.sources import ExtraSource, OneGroupPattern, Pin
-from cuwheels.model.stack import Stack
+from cuwheels.model.stack import PYTHON_VERSION, Stack
 from cuwheels.platforms import PLATFORMS, Platform
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
@@ -174,8 +175,12 @@ class WheelTable(Model):
 class CheckTable(Model):
     requires: tuple[RequirementText, ...] = ()
     """What the smoke test needs from PyPI besides torch: the wheel's own dependencies."""
-    smoke: Annotated[str, Field(min_length=1)]
-    """Python code that fails unless the installed wheel works. It must not need a GPU."""
+    smoke: Annotated[str, Field(min_length=1)] | None = None
+    """Python code that fails unless the installed wheel works. It must not need a GPU. By default,
+    every native library in the wheel is loaded, after the package that holds it."""
+    command: Annotated[str, Field(min_length=1)] | None = None
+    """A shell command that `build` runs last, with the wheel installed. A copy of the source is
+    in `${project}`, as in "pytest ${project}/tests"."""
     gpu: str | None = None
     """A script, relative to the recipe, that runs a kernel and compares it with plain torch."""
     seconds: Annotated[float, Field(gt=0)] = 900
@@ -250,8 +255,7 @@ class Recipe(Model):
     cost: CostTable = CostTable()
     wheel: WheelTable = WheelTable()
     rehearsal: RehearsalTable = RehearsalTable()
-    check: CheckTable
-    """A `[check]` table with the smoke test."""
+    check: CheckTable = CheckTable()
     proof: Proof | None = None
     override: tuple[Override, ...] = ()
     """`[[override]]` tables, whose `build`, `cuda`, `cost` and `wheel` apply to some versions."""
@@ -279,6 +283,10 @@ class Recipe(Model):
     @property
     def project(self) -> str:
         return self.sdist_name or self.name
+
+    def gpus_on(self, stack: Stack) -> tuple[Arch, ...]:
+        """The GPUs of a wheel whose version names no target."""
+        return stack.gpus
 
     def pin_for(self, stack: Stack) -> Pin:
         torch = Version(stack.torch).base_version
@@ -314,6 +322,20 @@ class Recipe(Model):
             tables = {n: _merged(getattr(recipe, n), getattr(change, n)) for n in names}
             recipe = recipe.model_copy(update=tables)
         return recipe
+
+
+class OwnRecipe(Recipe):
+    """`[tool.cuwheels]`, which also says what to build when no option does."""
+
+    stacks: tuple[str, ...] = ()
+    """Stacks, each by its name or by a path relative to the project."""
+    pythons: tuple[Annotated[str, Field(pattern=PYTHON_VERSION)], ...] = ()
+    """Python versions, such as ["3.12", "3.13"]."""
+    gpus: ArchList | None = None
+    """The GPUs to serve in place of the stack's, such as "8.0 9.0" or ["A100", "H100"]."""
+
+    def gpus_on(self, stack: Stack) -> tuple[Arch, ...]:
+        return self.gpus or stack.gpus
 
 
 def _within(version: str, specifier: str) -> bool:

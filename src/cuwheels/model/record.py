@@ -16,6 +16,7 @@ from cuwheels.model.lock import CondaPackage, PypiPackage
 from cuwheels.model.sources import ResolvedRef
 
 RECORD_FILE = "cuwheels.json"
+_IN_HISTORY = r"(dev\.)?\d+\.g[0-9a-f]{7}(\.wip[0-9a-f]{7})?"
 
 
 class SourceRecord(Model):
@@ -23,8 +24,13 @@ class SourceRecord(Model):
     sdist_sha256: str | None = None
     git: str | None = None
     commit: str | None = None
-    label: Annotated[str, Field(pattern=r"^((g|src)[0-9a-f]{7,9})?$")] = ""
+    label: Annotated[str, Field(pattern=rf"^((g|src)[0-9a-f]{{7,9}}|{_IN_HISTORY})?$")] = ""
     """For a git ref or a local tree, what the version carries to show it."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it was a directory on the builder's machine."""
+        return bool(self.sdist_sha256 and (self.label or self.commit))
 
 
 class TorchBuild(Model):

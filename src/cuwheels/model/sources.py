@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -44,6 +45,14 @@ class Pin(Model):
     @property
     def identity(self) -> str:
         return self.sdist_sha256 or self.commit or str(self.tag)
+
+
+class TreePin(Pin):
+    """The author's own tree, packed as an archive. It has a commit if it has no changes."""
+
+    @property
+    def identity(self) -> str:
+        return "(own tree)"  # so that its other sources stay locked from one edit to the next
 
 
 def _with_one_group(pattern: str) -> str:
@@ -133,6 +142,10 @@ class SourceChoice:
     """Joins the local tag when the version alone would not tell it from a release."""
     left_out: tuple[str, ...] = field(default=(), repr=False)
     """What a local tree holds that was taken for build output."""
+    directory: Path | None = field(default=None, repr=False)
+    """Where that tree is."""
+    is_shallow: bool = field(default=False, repr=False)
+    """Its label counts the commits of a clone that lacks some."""
 
     @classmethod
     def of(cls, pin: Pin) -> "SourceChoice":

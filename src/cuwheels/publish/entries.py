@@ -142,7 +142,11 @@ def _describe(path: Path, sha256: str, stack: str, plan: Plan | None) -> IndexEn
         "requires_python": headers["Requires-Python"],
         "requires_torch": torch_specifier(headers.get_all("Requires-Dist", [])),
         "glibc": max(floors, key=Version, default=None),
-        "gpus": _gpus(binaries, plan.stack.gpus if plan else (), record.cuda if record else None),
+        "gpus": _gpus(
+            binaries,
+            plan.recipe.gpus_on(plan.stack) if plan else (),
+            record.cuda if record else None,
+        ),
         "notes": plan.wheel_notes if plan and record else (),
     }
     return validate(str(path), fields | (_from_record(record, plan) if record else {}), IndexEntry)
@@ -152,7 +156,8 @@ def _index_name(record: Record, plan: Plan | None) -> str:
     """Give a variant an index of its own: its longer tag would hide the full wheel."""
     parts = (Version(record.version).local or "").split(".")
     stack_end = max((n for n, part in enumerate(parts) if cuda_in_name(part)), default=len(parts))
-    is_pinned = plan is not None and record.source.commit in {p.commit for p in plan.recipe.pin}
+    pins = plan.recipe.pin if plan and not record.source.is_local else ()
+    is_pinned = record.source.commit in {pin.commit for pin in pins}
     label = "" if is_pinned and record.source.commit else record.source.label
     return "-".join(filter(None, [record.stack, label, *parts[stack_end + 1 :]]))
 
@@ -165,7 +170,7 @@ def _from_record(record: Record, plan: Plan | None) -> dict[str, object]:
     if not plan and (cuda := cuda_in_name(torch)) and (version := as_version(torch)):
         index = torch_index(cuda, version.is_devrelease)
     source = record.source
-    archive = "working tree" if source.label.startswith("src") else "sdist"
+    archive = "working tree" if source.is_local else "sdist"
     origin = (
         f"commit {source.commit}" if source.commit else f"{archive} sha256 {source.sdist_sha256}"
     )

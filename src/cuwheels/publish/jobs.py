@@ -77,7 +77,8 @@ def _job(plans: list[Plan], request: Request) -> Job:
         "build-number": plan.build_number,
     }
     if plan.pin not in plan.recipe.pin:
-        options |= {"ref": request.ref, "source": request.source}
+        ref = None if request.source else request.ref or plan.pin.commit or plan.pin.version
+        options |= {"ref": ref, "source": request.source}
     arguments = [f"--{name}={value}" for name, value in options.items() if value]
     return {
         "recipe": plan.name,

@@ -124,7 +124,7 @@ def _keys_in_report(wheel: Candidate) -> list[str] | None:
 
 def _build_arguments(record: Record, is_as_the_stack: bool) -> tuple[str, ...]:
     """Nothing for a working tree, which nobody else has."""
-    if record.source.label.startswith("src"):
+    if record.source.is_local:
         return ()
     options = {
         "--stack": record.stack,

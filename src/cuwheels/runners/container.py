@@ -116,6 +116,8 @@ class ContainerRunner:
         words += ["--log-driver=none", f"--workdir={job.cwd}", *map(_mount, job.mounts)]
         # In a rootless engine, root is the caller.
         words += ["--user=0:0" if self.engine.rootless else f"--user={os.getuid()}:{os.getgid()}"]
+        if job.has_terminal:
+            words += ["--interactive", "--tty"]
         if job.gpu:
             words += self._gpu_flags()
         variables = [f"{variable}={value}" for variable, value in job.env.items()]

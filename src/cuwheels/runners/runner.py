@@ -40,6 +40,7 @@ class Job:
     mounts: Sequence[Mount]
     gpu: bool = False
     """Whether the job may use the machine's GPUs."""
+    has_terminal: bool = False
 
 
 class Runner(Protocol):

@@ -1,6 +1,7 @@
 """A workspace: the runner, directories and environment in which a build's commands run."""
 
 import itertools
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -93,6 +94,20 @@ class Workspace:
         status = self.attempt(*argv, tick=tick, cwd=cwd)
         if status.code:
             raise CommandFailed(what, status, shutil.disk_usage(self.host_path("work")).free)
+
+    def open_shell(self, cwd: str) -> None:
+        """Give the user a shell, on a terminal of its own: the build's files must not reach theirs."""
+        import pty  # not on every system that prints our help
+
+        columns, lines = shutil.get_terminal_size()
+        env = self.env | {"PS1": r"(cuwheels) \w\$ ", "TERM": os.environ.get("TERM", "dumb")}
+        env |= {"COLUMNS": str(columns), "LINES": str(lines), "PATH": f"{env['PATH']}:{os.defpath}"}
+        bash = [self.container_path("tools") / "bin/bash", "--norc", "-i"]
+        job = Job(
+            bash, self.container_path("work") / cwd, env, [*self.mounts.values()], False, True
+        )
+        with self.runner.command(job) as command:
+            pty.spawn(command)
 
 
 def site_packages(prefix: Path, python: str) -> Path:

@@ -199,19 +199,29 @@ def output_of(*command: str | Path) -> str:
 
 def install_in(user: UserEnv, wheels: list[Path], ctx: Context) -> None:
     """Use the environment's own installer, and hold torch and all that comes with it."""
-    names = [str(parse_wheel_filename(wheel.name)[0]) for wheel in wheels]
-    keep = [f"{n}=={v}" for n, v in user.packages.items() if comes_with_torch(n) and n not in names]
-    paths = [wheel.absolute() for wheel in wheels]
     if user.uses_pip:
-        _with_pip(paths, user.executable, keep)
-        return
+        _with_pip([wheel.absolute() for wheel in wheels], user.executable, _held(user, wheels))
+    else:
+        install_with_uv(user, wheels, ctx)
+
+
+def install_with_uv(user: UserEnv, wheels: list[Path], ctx: Context) -> None:
     # uv does not see a torch that the environment inherits, and would install a second one.
     hold = "--excludes" if user.inherits_torch else "--constraint"
     options = [hold, "-", "--only-binary=:all:", "--python", str(user.executable)]
-    options += [f"--reinstall-package={name}" for name in names]
+    options += [f"--reinstall-package={name}" for name in _names(wheels)]
     options += ["--link-mode", "copy"]  # so that the environment does not depend on our cache
-    with plain_paths(paths) as plain:
-        run_uv(["install", *plain, *options], ctx, "\n".join(keep), is_locked=False)
+    with plain_paths(wheel.absolute() for wheel in wheels) as plain:
+        run_uv(["install", *plain, *options], ctx, "\n".join(_held(user, wheels)), is_locked=False)
+
+
+def _names(wheels: list[Path]) -> list[str]:
+    return [str(parse_wheel_filename(wheel.name)[0]) for wheel in wheels]
+
+
+def _held(user: UserEnv, wheels: list[Path]) -> list[str]:
+    names = _names(wheels)
+    return [f"{n}=={v}" for n, v in user.packages.items() if comes_with_torch(n) and n not in names]
 
 
 def _with_pip(wheels: Iterable[Path], python: Path, keep: list[str]) -> None:

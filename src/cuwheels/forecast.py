@@ -1,0 +1,83 @@
+"""What a build would still have to download and compile, judged without doing either."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from packaging.version import Version
+from pydantic import BaseModel
+
+from cuwheels.compiler.server import DEVICE_TOOLS
+from cuwheels.compiler.step_cache import entry_name
+from cuwheels.context import Context
+from cuwheels.files import json_digest, write_atomically
+from cuwheels.model.report import StepRun
+from cuwheels.plan import Plan
+from cuwheels.text import without_logins
+from cuwheels.toolchain import has_toolkit
+
+# The sizes of the default stack's files on their indexes. Locks hold none.
+TOOLCHAIN_BYTES, TORCH_BYTES = 0, 0
+
+
+class _Steps(BaseModel):
+    format: Literal[1] = 1
+    keys: dict[str, dict[str, str]] = {}
+    """By target, and then by source file."""
+
+
+def source_of(plan: Plan) -> str:
+    pin = plan.pin
+    if directory := plan.source.directory:
+        return f"{directory}, " + (f"at commit {pin.commit[:9]}" if pin.commit else "as it is now")
+    if pin.sdist_sha256:
+        return f"the sdist of {plan.recipe.project} {pin.version}"
+    return f"{without_logins(pin.git or '')} at {pin.tag or pin.commit}"
+
+
+def downloads_of(plan: Plan, ctx: Context) -> dict[str, int]:
+    """About how many bytes, for each of the large things that the cache lacks."""
+    usual = plan.stack_file
+    lock = usual.read_lock("toolchain", plan.platform)
+    lock = lock or replace(usual, lock_dir=None).read_lock("toolchain", plan.platform)
+    lacking = {} if lock and has_toolkit(lock, ctx) else {"gcc and CUDA": TOOLCHAIN_BYTES}
+    torch = (
+        f"python-*/lib/python{plan.python}/site-packages/torch-{Version(plan.stack.torch).public}*"
+    )
+    if not (plan.recipe.is_torch or any(ctx.cache.directory("installed").glob(torch))):
+        lacking["torch"] = TORCH_BYTES
+    return lacking
+
+
+def cached_steps(plan: Plan, ctx: Context) -> int:
+    """How many steps of earlier builds of this source, for these targets, are still cached.
+
+    Only the preprocessor could tell that this build will ask for the very same ones.
+    """
+    by_target, directory = _read(_path(plan, ctx)).keys, ctx.cache.directory("steps")
+    names = {name for target in plan.targets for name in (target.compute, target.sm)}
+    keys = (key for name in names for key in by_target.get(name, {}).values())
+    return sum((directory / entry_name(key)).exists() for key in keys)
+
+
+def remember_steps(plan: Plan, runs: Iterable[StepRun], ctx: Context) -> None:
+    steps = _read(path := _path(plan, ctx))
+    for run in runs:
+        if run.key and run.tool in DEVICE_TOOLS:
+            steps.keys.setdefault(run.target, {})[run.source] = run.key
+    with suppress(OSError):
+        write_atomically(path, steps.model_dump_json().encode())
+
+
+def _path(plan: Plan, ctx: Context) -> Path:
+    stack, source = plan.stack, plan.pin.sdist_sha256 or plan.pin.identity
+    inputs = [source, plan.variant, stack.cuda, stack.gcc, repr(plan.patches)]
+    return ctx.cache.directory("compiled") / f"{plan.name}-{json_digest(inputs)[:16]}.json"
+
+
+def _read(path: Path) -> _Steps:
+    with suppress(OSError, ValueError):
+        return _Steps.model_validate_json(path.read_bytes())
+    return _Steps()

@@ -1,0 +1,138 @@
+"""The lines that make uv and pip keep our wheels, and writing them into the project."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from cuwheels.catalog import read_saved_text
+from cuwheels.errors import BadInput
+from cuwheels.files import file_digest, write_atomically
+from cuwheels.project.files import PYPROJECT, REQUIREMENTS, Project, requirements_file
+
+INDEX_NAME = "cuwheels"
+_OUR_LINKS = "  # cuwheels"
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """An exact version with our tag is on no index and in no sdist, so nothing else can serve."""
+
+    project: Project
+    wheels: Sequence[Path]
+
+    @property
+    def listing(self) -> Path:
+        return self.project.listing or self.project.file.with_name(REQUIREMENTS)
+
+    @property
+    def is_uvs(self) -> bool:
+        return self.listing.name == PYPROJECT
+
+    @property
+    def directory(self) -> str:
+        return os.path.relpath(self.wheels[0].parent.absolute(), self.listing.parent)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        names = (parse_wheel_filename(wheel.name)[:2] for wheel in self.wheels)
+        return {name: str(version) for name, version in names}
+
+    @property
+    def next_step(self) -> str:
+        if self.project.file.name.startswith("pylock"):
+            return f"write {self.project.file.name} again"
+        return "run `uv lock`" if self.is_uvs else f"run `pip install -r {self.listing.name}`"
+
+    def for_uv(self, pyproject: str = "") -> str:
+        document = tomlkit.parse(pyproject)
+        uv = document.setdefault("tool", tomlkit.table(True)).setdefault("uv", tomlkit.table())
+        limits = uv.setdefault("constraint-dependencies", tomlkit.array().multiline(True))
+        for name, version in self.versions.items():
+            earlier = [n for n, text in enumerate(limits) if _is_our_pin(text, name)]
+            if earlier:
+                limits[earlier[0]] = f"{name}=={version}"
+            else:
+                limits.append(f"{name}=={version}")
+        indexes = uv.setdefault("index", tomlkit.aot())
+        if ours := [index for index in indexes if index.get("name") == INDEX_NAME]:
+            ours[0]["url"] = self.directory
+        else:  # uv takes a package from the first index that has it
+            indexes.insert(0, {"name": INDEX_NAME, "url": self.directory, "format": "flat"})
+        for name, source in uv.get("sources", {}).items():
+            if canonicalize_name(name) in self.versions and source != {"index": INDEX_NAME}:
+                uv["sources"][name] = tomlkit.value(f'{{ index = "{INDEX_NAME}" }}')
+        return tomlkit.dumps(document)
+
+    def for_pip(self) -> str:
+        pins = (f"{name}=={version}\n" for name, version in self.versions.items())
+        return f"{self._links}\n{''.join(pins)}"
+
+    def write(self) -> list[Path]:
+        """Return the files that hold the lines now."""
+        texts = {self.listing: self.for_uv(_read(self.listing))} if self.is_uvs else self._edited()
+        for path, text in texts.items():
+            newline = "\r\n" if b"\r" in path.read_bytes() else "\n"
+            mode = path.stat().st_mode
+            write_atomically(
+                path.resolve(), text.replace("\n", newline).encode(errors="surrogateescape")
+            )
+            path.chmod(mode)
+        return list(texts)
+
+    @property
+    def _links(self) -> str:
+        return f"--find-links {shlex.quote(self.directory)}"
+
+    def _edited(self) -> dict[Path, str]:
+        """The requirements files, with our version in place of any other that they name."""
+        parsed = requirements_file(self.listing).requirements
+        has_hashes = any(each.hash_options for each in parsed)
+        files = {self.listing: _read(self.listing).splitlines()}
+        ours = [e for e in parsed if e.name and canonicalize_name(e.name) in self.versions]
+        for each in sorted(ours, key=lambda each: -each.line_number):
+            path = Path(each.filename)
+            lines = files.setdefault(path, _read(path).splitlines())
+            first = last = each.line_number - 1
+            while lines[last].endswith("\\") and last + 1 < len(lines):
+                last += 1
+            comment = re.search(r"\s+#.*", lines[last])
+            pin = self._pin(each.name, has_hashes, each)
+            lines[first : last + 1] = [pin + (comment[0] if comment else "")]
+        named = {canonicalize_name(each.name) for each in ours if not each.is_constraint}
+        own = [line for line in files[self.listing] if not line.endswith(_OUR_LINKS)]
+        own += [self._pin(name, has_hashes) for name in self.versions if name not in named]
+        files[self.listing] = [*own, self._links + _OUR_LINKS]
+        return {path: "".join(f"{line}\n" for line in lines) for path, lines in files.items()}
+
+    def _pin(self, name: str, has_hashes: bool, old: Any = None) -> str:
+        key = canonicalize_name(name)
+        extras = f"[{','.join(sorted(old.extras))}]" if old and old.extras else ""
+        marker = f" ; {old.marker}" if old and old.marker else ""
+        own = [w for w in self.wheels if has_hashes and parse_wheel_filename(w.name)[0] == key]
+        hashes = "".join(f" --hash=sha256:{file_digest(wheel)}" for wheel in own)
+        return f"{name}{extras}=={self.versions[key]}{marker}{hashes}"
+
+
+def require_listing(project: Project) -> None:
+    if not project.listing:
+        raise BadInput(
+            f"{project.file} is written by a tool, from a file that is not beside it.",
+            "Leave out --write, and add the printed lines to that file.",
+        )
+
+
+def _is_our_pin(text: str, name: str) -> bool:
+    requirement = Requirement(text)
+    return canonicalize_name(requirement.name) == name and "+" in str(requirement.specifier)
+
+
+def _read(path: Path) -> str:
+    return read_saved_text(path).decode(errors="surrogateescape")
