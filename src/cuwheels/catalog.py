@@ -32,6 +32,7 @@ IS_INSTALLED = (_PACKAGE / "data").is_dir()
 DATA = _PACKAGE / "data" if IS_INSTALLED else _PACKAGE.parents[1]
 DEFAULT_STACK = "torch2.12.0-cu133"
 NEWEST_STACK = "newest"
+LOCK_DIR = "cuwheels.lock"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,18 @@ class RecipeFile:
 
     def with_own_locks(self, stack_file: "StackFile") -> "StackFile":
         return replace(stack_file, lock_dir=self.lock_dir)
+
+    def locked_with(self, stack_file: "StackFile") -> "StackFile":
+        """The stack, with the place for the lock of this recipe's requirements.
+
+        A recipe from elsewhere keeps that lock beside it: there it can be committed, and another
+        recipe of the same name cannot meet it.
+        """
+        beside = self.path.parent / LOCK_DIR
+        is_apart = _is_listed("stack", stack_file.path) and not _is_listed("recipe", self.path)
+        if is_apart and (beside.exists() or os.access(self.path.parent, os.W_OK)):
+            return replace(stack_file, lock_dir=beside)
+        return stack_file
 
     def added_requirements(self, applied: Recipe, stack: Stack) -> list[str]:
         """What the wheel requires on `stack` beyond, or in place of, what upstream declares."""
@@ -241,6 +254,11 @@ def current_lock(path: Path) -> Path:
 
 def _toml_files(kind: str) -> list[Path]:
     return [*user_dir(f"{kind}s").glob("*.toml"), *(DATA / f"{kind}s").glob("*.toml")]
+
+
+def _is_listed(kind: str, path: Path) -> bool:
+    """Whether the file is, or would be, found by its name alone."""
+    return path.parent.resolve() in (user_dir(f"{kind}s").resolve(), (DATA / f"{kind}s").resolve())
 
 
 def is_path(text: str) -> bool:

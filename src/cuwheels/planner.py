@@ -180,7 +180,8 @@ def plan_one(
     plan = make_plan(recipe_file, stack_file, gpus, python, source, toolkit, *choices)
     if request.driver and request.driver < (needed := plan.driver or 0):
         raise BadInput(
-            f"{plan.name} would serve a GPU by PTX, which needs driver {needed}, not {request.driver}.",
+            f"{plan.name} would serve a GPU by PTX, which needs driver {needed}, "
+            f"not {request.driver}.",
             "Name other GPUs, or make a stack with an older toolkit: see `cuwheels lock --help`.",
         )
     return plan

@@ -1,4 +1,4 @@
-"""Rebuilding after an edit, straight into an environment. Nothing is checked, so no wheel is kept."""
+"""Rebuilding after an edit, straight into an environment, with no check and no wheel kept."""
 
 from cuwheels.build import BuildOptions, building_in, finish, start_build
 from cuwheels.compiler.layer import compile_layer, run_package_build

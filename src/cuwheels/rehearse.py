@@ -44,7 +44,8 @@ class Rehearsal:
     @property
     def summary(self) -> str:
         files = f"{self.sample.taken.total()} of {self.sample.asked.total()} files"
-        return f"{files} passed the rehearsal in {format_duration(self.seconds)}. No wheel was written."
+        duration = format_duration(self.seconds)
+        return f"{files} passed the rehearsal in {duration}. No wheel was written."
 
 
 def rehearse_build(

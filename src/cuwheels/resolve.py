@@ -289,7 +289,8 @@ class Locker:
                 platform=self.platform.name, request=request, pypi=from_pypi, conda=from_conda
             )
 
-        return self._read_or_create(f"python{base.python}-{recipe_file.name}", request, resolve)
+        own = replace(self, stack_file=recipe_file.locked_with(self.stack_file))
+        return own._read_or_create(f"python{base.python}-{recipe_file.name}", request, resolve)
 
     def _from_conda(self, specs: Iterable[str]) -> tuple[CondaPackage, ...]:
         return conda.solve(specs, self.platform, self.stack_file.stack.glibc, self.ctx)
@@ -358,8 +359,9 @@ def refuse_unpinned(plan: Plan, ctx: Context) -> None:
 def refuse_unlocked(plan: Plan) -> None:
     """Refuse a plan whose locks each machine would make for itself."""
     python, stack = f"python{plan.python}", plan.stack_file
-    names = "toolchain", python, f"{python}-{plan.name}"
-    if not all(stack.lock_path(name, plan.platform).exists() for name in names):
+    own = f"{python}-{plan.name}"
+    places = {"toolchain": [stack], python: [stack], own: [stack, plan.recipe_file.locked_with(stack)]}
+    if not all(any(s.read_lock(name, plan.platform) for s in places[name]) for name in places):
         command = f"cuwheels lock {plan.name} --stack {stack.name} --python {plan.python}"
         raise BadInput(
             f"{stack.name} has no lock for {plan.name} and Python {plan.python}.",

@@ -28,6 +28,6 @@ def load_all(name: str, libraries: dict[str, bool]) -> None:
 
 
 def _is_loaded(file: str) -> bool:
-    """A wheel cannot hold links, so libx.so, libx.so.1 and libx.so.1.2 are copies of one library."""
+    """A wheel cannot hold links, so libx.so and libx.so.1 are copies of one library."""
     with open("/proc/self/maps") as maps:  # noqa: PTH123
         return f"/{file.partition('.so')[0]}.so" in maps.read()

@@ -79,7 +79,7 @@ class BuildFlags:
     out: Annotated[
         Path | None,
         Parameter(
-            help="Wheels go in a directory per stack here. Default: dist, or the project's wheelhouse."
+            help="Wheels go in a directory per stack here. Default: dist, or DIR/wheelhouse."
         ),
     ] = None
     runner: options.RunnerOption = "auto"

@@ -139,9 +139,8 @@ def needs_in_words(needs: Needs) -> list[str]:
     }
     lines = [f"{needs.project.file} has torch {needs.torch}, on Python {', '.join(needs.pythons)}."]
     for each in needs.decisions:
-        lines.append(
-            f"{' '.join(filter(None, [each.name, each.version]))} is {actions[each.action]}: {each.reason}."
-        )
+        package = " ".join(filter(None, [each.name, each.version]))
+        lines.append(f"{package} is {actions[each.action]}: {each.reason}.")
     return lines if needs.decisions else [*lines, "It has no CUDA extension that needs a build."]
 
 

@@ -17,6 +17,7 @@ from cuwheels.cli.build_flags import DEFAULT_BUILD_FLAGS, DEFAULT_PLAN_FLAGS, Bu
 from cuwheels.cli.build_results import (
     describe_built,
     describe_needs,
+    describe_outcome,
     describe_plan,
     describe_rehearsal,
     estimates,
@@ -148,14 +149,8 @@ def build(
                 )
             if share or quick:
                 for each in plans:
-                    take(
-                        each,
-                        *(
-                            _compile_shard(builder, each, share)
-                            if share
-                            else _quickly(builder, each)
-                        ),
-                    )
+                    step = partial(_compile_shard, share) if share else _quickly
+                    take(each, *step(builder, each))
             else:
                 built = builder.build_each(plans, lambda outcome: take(*_result(outcome)))
                 wheels = list(dict.fromkeys(wheel for each in built for wheel in each.wheels))
@@ -318,7 +313,7 @@ def _result(outcome: BuildOutcome) -> tuple[Plan, str, dict[str, object]]:
     return plan, "\n".join(map(str, built.wheels)), describe_built(built)
 
 
-def _compile_shard(builder: Builder, plan: Plan, shard: Shard) -> tuple[str, dict[str, object]]:
+def _compile_shard(shard: Shard, builder: Builder, plan: Plan) -> tuple[str, dict[str, object]]:
     share = builder.compile_shard(plan, shard)
     return f"{plan.name}: {share.files} of {share.of_files} CUDA files are in the cache.", {
         "shard": str(shard),
@@ -350,7 +345,7 @@ def _build_all(
         o.status != "failed" for o in outcomes
     )
     if json:
-        show_json({"ok": ok, "builds": list(map(_describe_outcome, outcomes))})
+        show_json({"ok": ok, "builds": list(map(describe_outcome, outcomes))})
     return 0 if ok else 1
 
 

@@ -70,7 +70,7 @@ def install(
                 alternative_target_prefix=container_path,
                 execute_link_scripts=False,
                 show_progress=False,
-                reporter=_Downloads(ctx.events),
+                reporter=_Downloads(ctx.events),  # type: ignore[abstract]  # the rest do nothing
                 client=_client(),
             )
         )

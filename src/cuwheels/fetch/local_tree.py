@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cuwheels.catalog import LOCK_DIR
 from cuwheels.errors import BadInput
 from cuwheels.fetch.git import git
 from cuwheels.model.report import REPORT_SUFFIX
@@ -15,8 +16,6 @@ TOP_OUTPUTS = ("build", "dist", ".eggs", ".nox", ".tox")
 # Every unpacked file gets one date, so a build system would take an old binary for up to date.
 OUTPUT_SUFFIXES = (".o", ".so", ".whl", REPORT_SUFFIX)
 NEVER_SOURCE = (".git", "__pycache__")
-# A build writes it, so as part of the source it would change the next build.
-LOCK_DIR = "cuwheels.lock"
 
 
 @dataclass
@@ -32,7 +31,7 @@ def read_tree(root: Path) -> LocalTree:
     tree, left_out = LocalTree(root), set()
     outputs: dict[Path, bool] = {}
     for path, is_declared in sorted(_candidates(root, _is_in_git(root))):
-        if path.is_relative_to(root / LOCK_DIR):
+        if path.is_relative_to(root / LOCK_DIR):  # a build writes it, and would change the next
             continue
         within = [each for each in (path, *path.parents) if root in each.parents]
         for each in within:

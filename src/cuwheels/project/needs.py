@@ -67,7 +67,8 @@ def needs_of(project: Project, request: Request, ctx: Context) -> Needs:
     if request.driver:
         check_driver(stack_file, request.driver)
     decider = _Decider(project, request, stack_file, pythons, ctx)
-    decisions, plans = [], dict[tuple[str, str], Plan]()
+    decisions: list[Decision] = []
+    plans: dict[tuple[str, str], Plan] = {}
     for name, each in sorted(wanted.items()):
         if name not in recipes:
             decisions += filter(None, [decider.without_recipe(each)])
@@ -93,8 +94,8 @@ class _Decider:
     def with_recipe(self, wanted: Wanted, recipe_file: RecipeFile) -> Decision:
         name, version = wanted.name, wanted.version
         if not wanted.is_from_index:
-            reason = "the project takes it from a URL or a directory"
-            return Decision(name, version and str(version), "leave", reason)
+            source = "the project takes it from a URL or a directory"
+            return Decision(name, str(version) if version else None, "leave", source)
         if own := _our_version(wanted):
             return Decision(name, own.public, "build", "the project keeps a wheel of ours")
         if version is None or not wanted.has_wheels:

@@ -96,13 +96,13 @@ class Workspace:
             raise CommandFailed(what, status, shutil.disk_usage(self.host_path("work")).free)
 
     def open_shell(self, cwd: str) -> None:
-        """Give the user a shell, on a terminal of its own: the build's files must not reach theirs."""
+        """Open a shell, on a terminal of its own: the build's files must not reach the user's."""
         import pty  # not on every system that prints our help
 
         columns, lines = shutil.get_terminal_size()
         env = self.env | {"PS1": r"(cuwheels) \w\$ ", "TERM": os.environ.get("TERM", "dumb")}
         env |= {"COLUMNS": str(columns), "LINES": str(lines), "PATH": f"{env['PATH']}:{os.defpath}"}
-        bash = [self.container_path("tools") / "bin/bash", "--norc", "-i"]
+        bash = self.container_path("tools") / "bin/bash", "--norc", "-i"
         job = Job(
             bash, self.container_path("work") / cwd, env, [*self.mounts.values()], False, True
         )

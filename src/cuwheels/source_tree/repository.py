@@ -6,10 +6,10 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from cuwheels.catalog import RecipeFile, load_recipe, read_toml, with_its_files
+from cuwheels.catalog import LOCK_DIR, RecipeFile, load_recipe, read_toml, with_its_files
 from cuwheels.context import Context
 from cuwheels.errors import BadInput
-from cuwheels.fetch.local_tree import LOCK_DIR, read_tree
+from cuwheels.fetch.local_tree import read_tree
 from cuwheels.fetch.sources import pack_tree, require_project, stored_path, version_in
 from cuwheels.model.base import validate
 from cuwheels.model.recipe import OwnRecipe
