@@ -42,6 +42,7 @@ from cuwheels.wheel.diff import differences
 from cuwheels.wheel.dist import current_wheel, save_report
 from cuwheels.wheel.finish import finish_wheels
 from cuwheels.wheel.manylinux import suits_python
+from cuwheels.wheel.pack import STORE_VARIABLE
 
 NEARLY_FULL = 128 * MIB
 
@@ -156,10 +157,14 @@ def finish_and_check(
     return dists, check(dists, env, not_run, has_source)
 
 
-def finish(raw: list[Path], build: Build, workspace: Workspace, ctx: Context) -> list[Path]:
+def finish(
+    raw: list[Path], build: Build, workspace: Workspace, ctx: Context, deflate: bool = True
+) -> list[Path]:
     ctx.events.stage("finish")
     torch = build.torch_in(site_packages(workspace.host_path("python"), build.plan.python))
     finishing = workspace.with_dir("work", _sibling(workspace, "finish"), writable=True)
+    if not deflate:
+        finishing = finishing.with_env({STORE_VARIABLE: "1"})
     return finish_wheels(raw, build.plan, build.record(torch), build.locks.base.torch, finishing)
 
 

@@ -360,7 +360,11 @@ def refuse_unlocked(plan: Plan) -> None:
     """Refuse a plan whose locks each machine would make for itself."""
     python, stack = f"python{plan.python}", plan.stack_file
     own = f"{python}-{plan.name}"
-    places = {"toolchain": [stack], python: [stack], own: [stack, plan.recipe_file.locked_with(stack)]}
+    places = {
+        "toolchain": [stack],
+        python: [stack],
+        own: [stack, plan.recipe_file.locked_with(stack)],
+    }
     if not all(any(s.read_lock(name, plan.platform) for s in places[name]) for name in places):
         command = f"cuwheels lock {plan.name} --stack {stack.name} --python {plan.python}"
         raise BadInput(

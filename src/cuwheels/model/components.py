@@ -6,7 +6,7 @@ from typing import Literal
 from cuwheels.model.stack import Stack
 from cuwheels.platforms import Platform
 
-Component = Literal["cufft", "cufile", "cupti", "driver", "nvjpeg", "nvml", "profiler"]
+Component = Literal["cufft", "cufile", "cupti", "driver", "nvjpeg", "nvml", "nvtx", "profiler"]
 # The packages with a stub of one of the driver's libraries.
 STUBS: dict[Component, str] = {"driver": "cuda-driver-dev_{subdir}", "nvml": "cuda-nvml-dev"}
 # torch's CUDA headers include those of cuBLAS, cuSPARSE and cuSOLVER.
@@ -22,6 +22,7 @@ _ON_CONDA: dict[Component, str] = {
     "cufile": "libcufile-dev",
     "cupti": "cuda-cupti-dev",
     "nvjpeg": "libnvjpeg-dev",
+    "nvtx": "cuda-nvtx-dev",
     "profiler": "cuda-profiler-api",
     **STUBS,
 }

@@ -105,7 +105,7 @@ class CudaTable(Model):
     target, and every member is assembled from that."""
     components: tuple[Component, ...] = ()
     """Further parts of the toolkit that the build needs: `cufft`, `cufile`, `cupti`, `driver`,
-    `nvjpeg`, `nvml` or `profiler`."""
+    `nvjpeg`, `nvml`, `nvtx` or `profiler`."""
     nvcc_flags: tuple[Annotated[str, AfterValidator(_safe_in_a_shell)], ...] = ()
     """Flags added to every nvcc compile. They may not contain shell metacharacters."""
     line_info: bool = False

@@ -26,7 +26,15 @@ SWITCHES = {
 }
 # The directory under `nvidia`, of the package that torch brings, by one of its headers.
 TORCHS_HEADERS = {"nccl.h": "nccl", "cudnn.h": "cudnn", "cusparseLt.h": "cusparselt"}
-COMPONENT_HEADERS = {"cufft.h": "cufft", "nvml.h": "nvml", "cuda_profiler_api.h": "profiler"}
+COMPONENT_HEADERS = {
+    "cufft.h": "cufft",
+    "cupti.h": "cupti",
+    "nvjpeg.h": "nvjpeg",
+    "nvml.h": "nvml",
+    "nvtx3/nvToolsExt.h": "nvtx",
+    "nvtx3/nvtx3.hpp": "nvtx",
+    "cuda_profiler_api.h": "profiler",
+}
 
 
 @dataclass(frozen=True)
@@ -53,9 +61,11 @@ def settings_for(found: Survey) -> Iterator[Setting]:
             "The build has its own list of targets. Take this out if a file needs a special one."
         )
         yield Setting("cuda", "replace-gencode", True, reason)
-    components = [name for header, name in COMPONENT_HEADERS.items() if header in found.headers]
-    if components := components + (["driver"] if found.uses_cmake else []):
-        yield Setting("cuda", "components", components)
+    components = {name for header, name in COMPONENT_HEADERS.items() if header in found.headers}
+    if found.uses_cmake:
+        components.add("driver")
+    if components:
+        yield Setting("cuda", "components", sorted(components))
     if found.kernel_files:
         yield Setting("cost", "kernel-files", found.kernel_files)
     else:

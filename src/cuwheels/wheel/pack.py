@@ -8,9 +8,13 @@ import base64
 import csv
 import hashlib
 import io
+import os
 import sys
 import zipfile
 from pathlib import Path
+
+# Set for a wheel that is installed at once and then thrown away.
+STORE_VARIABLE = "CUWHEELS_NO_DEFLATE"
 
 
 def pack(directory: Path, wheel: Path) -> None:
@@ -40,7 +44,9 @@ def pack(directory: Path, wheel: Path) -> None:
 
 def _member(name: str, executable: bool) -> zipfile.ZipInfo:
     member = zipfile.ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
-    member.compress_type = zipfile.ZIP_DEFLATED
+    member.compress_type = (
+        zipfile.ZIP_STORED if STORE_VARIABLE in os.environ else zipfile.ZIP_DEFLATED
+    )
     member.external_attr = (0o100755 if executable else 0o100644) << 16
     return member
 

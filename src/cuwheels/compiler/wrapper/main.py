@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import flags
+from .call_log import LOG_VARIABLE, log_call
 from .cuda_step import CUT_SHORT, CudaStep, has_cut_its_cubin_short, parse_cuda_step
 from .host_step import HostCall, HostStep, host_step, parse_host_call
 from .protocol import Connection, Files, WrapperConfig
@@ -27,6 +28,8 @@ def run_tool(command: list[str], config: WrapperConfig) -> int:
     tool, *args = command
     name = Path(tool).name.removesuffix(".real").rpartition("-")[2]
     try:
+        if LOG_VARIABLE in os.environ and SOURCE_VARIABLE not in os.environ:
+            log_call(name, command)
         if name == "nvcc":
             return _nvcc(tool, args, config)
         if name in ("gcc", "g++"):
