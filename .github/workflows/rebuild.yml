@@ -75,14 +75,32 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: ./.github/actions/set-up
-      - uses: ./.github/actions/compile
+      - if: matrix.job.needs_torch
+        uses: actions/download-artifact@v8
         with:
-          job: ${{ toJSON(matrix.job) }}
-          published: ${{ env.TARGET }}
-          from-scratch: ${{ inputs.from-scratch }}
-          # A job is cut off after six hours, and its work still has to be saved.
+          pattern: wheels torch ${{ matrix.job.stack }} *
+          github-token: ${{ github.token }}
+          path: dist
+          merge-multiple: true
+      - if: matrix.job.needs_torch
+        run: compgen -G 'dist/*/torch-*.whl' || { echo "::error::The stack's torch was not built."; exit 1; }
+      - uses: ./
+        with:
+          arguments: --pinned-only ${{ matrix.job.quoted }}
+          name: ${{ matrix.job.recipe }} ${{ matrix.job.stack }}
+          part: ${{ matrix.job.part }}
           time-limit: ${{ vars.WHEELS_TIME_LIMIT || '5h20m' }}
+          # What a shard has no time for is compiled by the next job.
+          may-pause: ${{ matrix.job.part != 'all' }}
+          wheels: |
+            dist
+            ${{ matrix.job.needs_torch && '!dist/*/torch-*' || '' }}
+          # GitHub evicts its cache after a week. The published results take its place.
+          cache: false
+          remote-cache: ${{ !inputs.from-scratch && env.TARGET || '' }}
+          # A build that timed out has published nothing, so it resumes from its artifact.
+          earlier-run: ${{ !inputs.from-scratch && matrix.job.earlier.run || '' }}
+          earlier-artifacts: ${{ matrix.job.earlier.pattern }}
 
   torch:
     name: ${{ matrix.job.recipe }} on ${{ matrix.job.stack }}

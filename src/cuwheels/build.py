@@ -30,7 +30,7 @@ from cuwheels.model.record import Record
 from cuwheels.model.report import BuildReport
 from cuwheels.origin import own_pin, plan_for, read_origin, recipe_for, stack_for, torch_beside
 from cuwheels.plan import Plan
-from cuwheels.prepare import build_workspace, check_resources
+from cuwheels.prepare import build_workspace, check_resources, with_own_paths
 from cuwheels.resolve import Build, resolve_plan
 from cuwheels.runners.choose import start_runner
 from cuwheels.runners.guard import if_killed
@@ -258,10 +258,8 @@ def building_in(
             with diagnosing():
                 yield workspace
         except (BuildFailed, CheckFailed) as failure:
-            if directory := build.plan.source.directory:
-                inside = f"{workspace.container_path('work')}/src/"
-                failure.message = failure.message.replace(inside, f"{directory}/")
-                failure.args = (failure.message,)
+            failure.message = with_own_paths(build.plan, workspace, failure.message)
+            failure.args = (failure.message,)
             if options.on_failure:
                 options.on_failure(workspace, failure)
             raise

@@ -1,5 +1,6 @@
 """What every stage of a run shares: the cache, events, the network and resource limits."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -41,8 +42,10 @@ class Events:
     def download(self, what: str, done: int, total: int | None) -> None:
         """How many bytes have come so far. Any thread may call this."""
 
-    def logging_to(self, log: Path) -> AbstractContextManager[None]:
-        """Inside the block, commands write to this log."""
+    def logging_to(
+        self, log: Path, reword: Callable[[str], str] = str
+    ) -> AbstractContextManager[None]:
+        """Inside the block, commands write to this log. `reword` gives the user's own paths."""
         return nullcontext()
 
     def about(self, label: str) -> "Events":

@@ -13,13 +13,14 @@ from cuwheels.compiler.server import DEVICE_TOOLS
 from cuwheels.compiler.step_cache import entry_name
 from cuwheels.context import Context
 from cuwheels.files import json_digest, write_atomically
+from cuwheels.model.facts import cuda_in_name
 from cuwheels.model.report import StepRun
 from cuwheels.plan import Plan
 from cuwheels.text import without_logins
 from cuwheels.toolchain import has_toolkit
 
-# The sizes of the default stack's files on their indexes. Locks hold none.
-TOOLCHAIN_BYTES, TORCH_BYTES = 0, 0
+# Locks hold no sizes. These are the sums for the default stack, as its indexes give them.
+TOOLCHAIN_BYTES, TORCH_BYTES = 1_280_000_000, 2_790_000_000
 
 
 class _Steps(BaseModel):
@@ -43,10 +44,11 @@ def downloads_of(plan: Plan, ctx: Context) -> dict[str, int]:
     lock = usual.read_lock("toolchain", plan.platform)
     lock = lock or replace(usual, lock_dir=None).read_lock("toolchain", plan.platform)
     lacking = {} if lock and has_toolkit(lock, ctx) else {"gcc and CUDA": TOOLCHAIN_BYTES}
-    torch = (
-        f"python-*/lib/python{plan.python}/site-packages/torch-{Version(plan.stack.torch).public}*"
-    )
-    if not (plan.recipe.is_torch or any(ctx.cache.directory("installed").glob(torch))):
+    tag = cuda_in_name(plan.stack.torch_index or "")
+    local = Version(plan.stack.torch).local or (tag and f"cu{tag.replace('.', '')}")
+    version = "+".join(filter(None, [Version(plan.stack.torch).public, local]))
+    torch = f"python-*/lib/python{plan.python}/site-packages/torch-{version}.dist-info"
+    if not (plan.stack.torch_recipe or any(ctx.cache.directory("installed").glob(torch))):
         lacking["torch"] = TORCH_BYTES
     return lacking
 

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cuwheels import machine
@@ -50,8 +51,14 @@ def build_workspace(build: Build, runner: Runner, ctx: Context) -> Iterator[Work
         fill_user_site(workspace, plan.python, _repository_files(work / "src", locks))
         workspace = with_toolchain(workspace, tools, cuda, prefix)
         ctx.events.note(f"Log: {workspace.log}")
-        with ctx.events.logging_to(workspace.log):
+        with ctx.events.logging_to(workspace.log, partial(with_own_paths, plan, workspace)):
             yield workspace.with_env(plan.env_in(workspace.path_placeholders(plan.python)))
+
+
+def with_own_paths(plan: Plan, workspace: Workspace, text: str) -> str:
+    """Name the user's own files in place of the build's copies, if the source is a directory."""
+    inside, directory = workspace.container_path("work") / "src", plan.source.directory
+    return text.replace(f"{inside}/", f"{directory}/") if directory else text
 
 
 def prefetch(plan: Plan, runner_name: RunnerName, ctx: Context) -> None:

@@ -21,7 +21,9 @@ def test_the_workflows_pass_actionlint_and_zizmor():
     subprocess.run([conda_program("actionlint", "actionlint"), *WORKFLOWS], check=True, cwd=ROOT)
     zizmor = Path(sys.executable).with_name("zizmor")
     subprocess.run(
-        [zizmor, "--offline", "--config=.github/zizmor.yml", ".github"], check=True, cwd=ROOT
+        [zizmor, "--offline", "--config=.github/zizmor.yml", ".github", "action.yml"],
+        check=True,
+        cwd=ROOT,
     )
 
 

@@ -14,7 +14,7 @@ import uv
 from support.commands import cuwheels
 from support.fork import forked
 from support.projects import PROJECTS, copy_stack, lock_dir
-from support.scripted import FILES
+from support.scripted import FILES, own_kernels
 from support.trees import commit_all, git, write_files
 
 from cuwheels.catalog import DEFAULT_STACK, load_stack
@@ -209,3 +209,45 @@ def test_a_stacks_own_torch_is_built_by_one_job_and_handed_on(fork):
     assert len(re.findall(r"\] compile$", log, re.MULTILINE)) == 2
     assert installed(fork, "torch", "own") == ("2.12.0+cu133", 0)
     assert installed(fork, name, "own") == (VERSION, 0)
+
+
+AUTHORS_WORKFLOW = """
+on: push
+jobs:
+  first:
+    runs-on: ubuntu-24.04
+    outputs: {finished: "${{ steps.build.outputs.finished }}"}
+    steps:
+      - uses: actions/checkout@v5
+      - id: build
+        uses: me/cuwheels@v1
+        with: {time-limit: "${{ vars.LIMIT }}", may-pause: true}
+  second:
+    needs: first
+    if: needs.first.outputs.finished != 'true'
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      - uses: me/cuwheels@v1
+"""
+
+
+def test_the_action_builds_another_repository_and_goes_on_in_a_second_job(tmp_path):
+    with forked(tmp_path) as fork:
+        for name in (".github", "scripts", "src"):
+            shutil.rmtree(fork.repository / name)
+        (fork.repository / "action.yml").unlink()
+        own_kernels(fork.repository)
+        write_files(fork.repository, {".github/workflows/wheels.yml": AUTHORS_WORKFLOW})
+        assert cuwheels("lock", fork.repository).code == 0
+        fork.commit()
+        git(fork.repository, "tag", "v1.0")
+        is_ok, log = fork.run("wheels.yml", "push", LIMIT="1s")
+        assert is_ok, log
+        assert "Stopped for the time limit" in log
+        (wheel,) = fork.directory.glob("artifacts/1/wheels cuwheels */*/*.whl")
+        assert wheel.name.startswith(f"tiny_ext-{VERSION}-")
+        is_ok, log = fork.run("wheels.yml", "push", LIMIT="1h")
+        assert is_ok, log
+        assert steps_run(fork, "cuwheels") == 0
+        assert len(list(fork.directory.glob("artifacts/2/results *"))) == 1

@@ -19,13 +19,14 @@ def said(result, code):
 PYTHON = "{}.{}".format(*sys.version_info)
 
 
-def described_environment(directory, listed, version, cuda):
+def described_environment(directory, listed, version, cuda, python=sys.executable):
     """A venv with the two files of torch's that say which build it is."""
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", directory], check=True)
-    packages = directory / f"lib/python{PYTHON}/site-packages"
+    subprocess.run([python, "-m", "venv", "--without-pip", directory], check=True)
+    (packages,) = directory.glob("lib/*/site-packages")
     for name in ("torch", f"torch-{listed}.dist-info"):
         (packages / name).mkdir()
     (packages / "torch/__init__.py").write_text("raise SystemExit('must not be imported')")
     (packages / "torch/version.py").write_text(f"__version__ = {version!r}\ncuda: str = {cuda!r}\n")
-    (packages / f"torch-{listed}.dist-info/METADATA").write_text(f"Name: torch\nVersion: {listed}")
+    metadata = f"Metadata-Version: 2.1\nName: torch\nVersion: {listed}"
+    (packages / f"torch-{listed}.dist-info/METADATA").write_text(metadata)
     return directory

@@ -77,14 +77,25 @@ class Fork:
         return done.returncode == 0, done.stdout
 
     def _mocked_actions(self):
-        texts = "".join(path.read_text() for path in self.repository.glob(".github/**/*.yml"))
-        for name, version in sorted(set(re.findall(r"uses: actions/([\w-]+)@(\w+)", texts))):
+        files = [ROOT / "action.yml", *self.repository.glob(".github/**/*.yml")]
+        texts = "".join(path.read_text() for path in files)
+        for name, version in sorted(set(re.findall(r"uses: actions/([\w-]+)\S*@(\w+)", texts))):
             yield f"--local-repository=actions/{name}@{version}={self.directory}/actions/{name}"
+        yield f"--local-repository=me/cuwheels@v1={self.directory}/cuwheels"
+
+
+def copy_action(directory):
+    """The real set-up clears a hosted runner's disk, with sudo."""
+    write_files(directory, {".github/actions/set-up/set-up.sh": mock_command("set-up")})
+    shutil.copy(ROOT / "action.yml", directory)
+
+
+def mock_command(name):
+    return f"PYTHONPATH={ROOT}/tests {sys.executable} -m support.mock_actions {name}"
 
 
 def mock_action(name, inputs):
-    command = f"PYTHONPATH={ROOT}/tests {sys.executable} -m support.mock_actions {name}"
-    step = {"id": "mock", "run": command, "shell": "bash"}
+    step = {"id": "mock", "run": mock_command(name), "shell": "bash"}
     step["env"] = {"INPUTS": "${{ toJSON(inputs) }}"}
     return yaml.safe_dump(
         {
@@ -106,8 +117,9 @@ def forked(directory):
     for name in (".github", "scripts", "src"):
         shutil.copytree(ROOT / name, repository / name, ignore=unwanted)
     shutil.copy(ROOT / ".gitignore", repository)
-    # The real one clears a hosted runner's disk, with sudo.
     write_files(repository, {".github/actions/set-up/action.yml": mock_action("set-up", [])})
+    copy_action(repository)
+    copy_action(directory / "cuwheels")
     for name, inputs in mock_actions.INPUTS.items():
         write_files(directory, {f"actions/{name}/action.yml": mock_action(name, inputs)})
     for place in ("artifacts", "attested", "bin"):

@@ -5,6 +5,7 @@ Their inputs are in INPUTS, as JSON. MOCK_GITHUB is a directory that stands for 
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,9 @@ from pathlib import Path
 from support.caches import private_cache
 
 INPUTS = {
+    "setup-python": ["python-version", "update-environment"],
+    "cache/restore": ["path", "key", "restore-keys"],
+    "cache/save": ["path", "key"],
     "checkout": ["persist-credentials", "ref", "fetch-depth"],
     "upload-artifact": ["name", "path", "if-no-files-found", "compression-level", "retention-days"],
     "download-artifact": ["pattern", "path", "merge-multiple", "run-id", "github-token"],
@@ -43,15 +47,29 @@ def checkout(given):
 
 
 def set_up(given):
-    """The checkout's own cuwheels, with no compile result."""
+    """The checkout's own cuwheels if it has one, with no compile result."""
     append("GITHUB_ENV", f"PYTHONPATH={Path.cwd() / 'src'}")
     append("GITHUB_ENV", f"CUWHEELS_CACHE={private_cache(Path.cwd().with_name('cache')).root}")
+
+
+def setup_python(given):
+    pass
+
+
+def cache_save(given):
+    shutil.copytree(given["path"], stored("cache", given["key"]))
+
+
+def cache_restore(given):
+    found = stored("cache").glob(f"{given['restore-keys']}*")
+    if newest := max(found, key=lambda path: path.stat().st_ctime, default=None):
+        shutil.copytree(newest, given["path"])
 
 
 def upload_artifact(given):
     directory, *others = given["path"].split()
     left_out = {path for glob in others for path in Path().glob(glob.removeprefix("!"))}
-    if not Path(directory).exists():
+    if not {*filter(Path.is_file, [Path(directory), *Path(directory).rglob("*")])} - left_out:
         return
     if Path(directory).is_file():
         (artifacts() / given["name"]).mkdir(parents=True)
@@ -91,4 +109,4 @@ def deploy_pages(given):
 upload_pages_artifact = upload_artifact
 
 if __name__ == "__main__":
-    globals()[sys.argv[1].replace("-", "_")](json.loads(os.environ["INPUTS"]))
+    globals()[re.sub("[-/]", "_", sys.argv[1])](json.loads(os.environ.get("INPUTS", "{}")))

@@ -40,3 +40,12 @@ def kernels_repository(directory):
     shutil.copytree(PROJECTS / "tiny_common", tree / "third_party/common")
     write_files(tree, FILES)
     return {"version": "1.0", "git": str(tree), "commit": commit_all(tree)}
+
+
+def own_kernels(tree, settings='gpus = "8.0"'):
+    """Lay out the same package as an author's own project, with its [tool.cuwheels]."""
+    shutil.copytree(PROJECTS / "tiny_kernels", tree, dirs_exist_ok=True)
+    shutil.copytree(PROJECTS / "tiny_common", tree / "third_party/common")
+    project = f'[project]\nname = "tiny-ext"\nversion = "1.0"\n\n[tool.cuwheels]\n{settings}\n'
+    write_files(tree, FILES | {"pyproject.toml": f"{FILES['pyproject.toml']}\n{project}"})
+    return tree

@@ -21,4 +21,4 @@ def test_a_stopped_build_of_all_still_lists_what_failed_and_why():
 def test_a_rehearsal_refuses_what_needs_a_real_build(option):
     result = in_process("build", "xformers", "--sample", "1", option)
     assert result.code == 2
-    assert "A rehearsal runs on this machine alone" in result.stderr
+    assert "--rehearse runs on this machine alone" in result.stderr

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.commands import in_process
+from support.environments import PYTHON, described_environment
 from support.http import serving
 from support.projects import NO_PIN, ROOT, copy_stack, tiny_index, tiny_repository, write_recipe
 from support.trees import git
@@ -114,3 +115,29 @@ def test_a_stacks_own_torch_is_planned_whole_whatever_the_others_serve():
     torch, other, *_ = plan_suitable(request, Context())[0]
     assert torch.version == "2.12.0+cu133"
     assert other.version.endswith(".sm90")
+
+
+def test_a_version_can_follow_the_name():
+    assert in_process("plan", "xformers == 0.0.35", "--json").build["version"] == f"0.0.35+{TAG}"
+
+
+@pytest.mark.parametrize(("driver", "stack"), [("550.54", "cu126"), ("580", "cu133")])
+def test_the_driver_picks_the_cuda(driver, stack):
+    build = in_process("plan", "xformers", "--driver", driver, "--json").build
+    assert build["stack"] == f"torch2.12.0-{stack}"
+    assert build["driver"] <= float(driver)
+
+
+def test_a_cpu_torch_is_offered_its_twin(tmp_path):
+    venv = described_environment(tmp_path, "2.12.0+cpu", "2.12.0+cpu", None)
+    result = in_process("plan", "xformers", "--env", venv)
+    assert result.code == 2
+    assert f"--stack {DEFAULT_STACK} --python {PYTHON}" in result.stderr
+
+
+def test_a_plan_says_what_it_needs():
+    text = in_process("plan", "causal-conv1d", "--archs", "H100").stdout
+    assert "Source: the sdist of causal-conv1d" in text
+    assert "Driver: 580 or later" in text
+    assert "4.1 GB, for gcc and CUDA, torch" in text
+    assert "In the cache from earlier builds: 0 of" in text

@@ -98,12 +98,12 @@ class TargetEnv:
         """The command that builds a package for this user, and installs it."""
         assert self.user
         recipes = [name for name in recipe_names() if f"{package}-".startswith(f"{name}-")]
-        recipe = max(recipes, key=len, default=package)
+        # The package may be private, and then the one of its name on PyPI is a stranger's.
+        recipe = max(recipes, key=len, default=f"/path/to/source/of/{package}")
         words = ["cuwheels", "build", recipe, "--env", str(self.user.executable)]
         if self.hardware.is_described:
             words += ["--archs", " ".join(map(str, self.hardware.gpus))]
-        first = "" if recipes else f"cuwheels new {shlex.quote(package)} && "
-        return first + shlex.join([*words, "--install"])
+        return shlex.join([*words, "--install"])
 
 
 def locked_env(

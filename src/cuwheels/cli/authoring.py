@@ -115,7 +115,8 @@ def lock(
             wanted = with_own_matrix(Request(pythons=pythons), recipe_file)
             listed = () if stack or torch else wanted.stacks
             for each in [load_stack(name) for name in listed] or [stack_file]:
-                lock_stack(each, [recipe_file], wanted.pythons, False, ctx)
+                placed = recipe_file.with_own_locks(each)
+                lock_stack(placed, [recipe_file], wanted.pythons, with_image, ctx)
         others = [each for each in named if not each.lock_dir]
         if others or not own:
             lock_stack(stack_file, others, pythons, with_image, ctx)

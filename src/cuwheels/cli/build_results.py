@@ -51,7 +51,7 @@ def show_plan(plan: Plan, ctx: Context) -> None:
     if plan.driver:
         show(f"  Driver: {plan.driver} or later")
     if downloads := downloads_of(plan, ctx):
-        size = f"about {sum(downloads.values()) / 1e9:.1f} GB"
+        size = f"up to about {sum(downloads.values()) / 1e9:.1f} GB"
         show(f"  To download besides the source: {size}, for {', '.join(downloads)}")
     limits, memory = ctx.limits, plan.recipe.cost.step_memory_gib
     show(f"  Memory: up to {memory:g} GiB a step, of {limits.memory / GIB:.1f} GiB")
@@ -133,7 +133,7 @@ def describe_needs(needs: Needs) -> dict[str, object]:
 def needs_in_words(needs: Needs) -> list[str]:
     actions = {
         "build": "built",
-        "take": "not built",
+        "take": "taken as it is",
         "leave": "left alone",
         "no recipe": "NOT BUILT, with no recipe",
     }

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
@@ -127,9 +127,9 @@ class Display(Events):
             self._update(f"{_bar(done, total)} of {what}")
 
     @contextmanager
-    def logging_to(self, log: Path) -> Iterator[None]:
+    def logging_to(self, log: Path, reword: Callable[[str], str] = str) -> Iterator[None]:
         ended = threading.Event()
-        reader = threading.Thread(target=self._follow, args=(log, ended), daemon=True)
+        reader = threading.Thread(target=self._follow, args=(log, reword, ended), daemon=True)
         reader.start()
         try:
             yield
@@ -137,7 +137,7 @@ class Display(Events):
             ended.set()
             reader.join()
 
-    def _follow(self, log: Path, ended: threading.Event) -> None:
+    def _follow(self, log: Path, reword: Callable[[str], str], ended: threading.Event) -> None:
         if self._screen.verbosity != "verbose":
             return
         with log.open("a+b") as file:
@@ -149,7 +149,7 @@ class Display(Events):
                 lines += [begun] if is_over and begun else []
                 texts = [self._prefix + line.decode(errors="backslashreplace") for line in lines]
                 if texts:
-                    self._screen.print_log(printable("\n".join(texts)))
+                    self._screen.print_log(printable(reword("\n".join(texts))))
 
     def _update(self, first: str, *more: str) -> None:
         first = f"{self._stage}: {first}"

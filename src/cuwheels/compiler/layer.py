@@ -126,6 +126,7 @@ def compile_layer(
             private_libstdcxx=not plan.recipe.is_torch,
             ptx_from={real.digits: virtual.digits for real, virtual in plan.ptx_from.items()},
             library_dirs=[str(prefix.inside / "lib")] if prefix else [],
+            cxx_standard=plan.recipe.build.cxx_standard,
             has_kernels=rehearsal is None,
             is_partial=rehearsal is not None or others.share is not None,
         )

@@ -75,6 +75,8 @@ class BuildTable(Model):
         Annotated[str, with_placeholders(*PLAN_PLACEHOLDERS, *PATH_PLACEHOLDERS)], ...
     ] = ()
     """Config settings for the build backend, as `KEY=VALUE`, with placeholders."""
+    cxx_standard: Literal[17, 20, 23] | None = None
+    """Put this C++ standard in place of any older `-std` that the package passes to a compiler."""
 
     @field_validator("env")
     @classmethod

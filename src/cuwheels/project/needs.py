@@ -101,9 +101,7 @@ class _Decider:
         if version is None or not wanted.has_wheels:
             chosen = str(version) if version else self._choose(wanted, recipe_file)
             return Decision(name, chosen, "build", "the index has no wheel of it")
-        if reason := self._why_unfit(name, version):
-            return Decision(name, version.public, "build", reason)
-        return Decision(name, str(version), "take", "its wheel on the index fits")
+        return self._by_its_wheels(name, version)
 
     def without_recipe(self, wanted: Wanted) -> Decision | None:
         """Name a package that its installer would have to compile with nvcc."""
@@ -123,17 +121,19 @@ class _Decider:
         reason = f"`cuwheels new {wanted.name} --ref {version} --run` drafts one"
         return Decision(wanted.name, version, "no recipe", reason)
 
-    def _why_unfit(self, name: str, version: Version) -> str | None:
+    def _by_its_wheels(self, name: str, version: Version) -> Decision:
         stack, asked = self.stack_file.stack, requested_by(self.request)
         index = stack.torch_index if version.local else None
         self.ctx.events.stage(f"check the published wheel of {name}")
         for python in self.pythons:
             dist = published_wheel(name, version, index, python, self.request.platform, self.ctx)
             if dist is None:
-                return f"the index has no wheel of it for Python {python}"
+                lack = f"the index has no wheel of it for Python {python}"
+                return Decision(name, version.public, "build", lack)
             if reason := why_unfit(dist, stack, python, asked.gpus if asked else stack.gpus):
-                return f"its wheel {reason}"
-        return None
+                return Decision(name, version.public, "build", f"its wheel {reason}")
+            verdict = "fits" if dist.libraries else "holds no compiled code, so any torch will do"
+        return Decision(name, str(version), "take", f"its wheel on the index {verdict}")
 
     def _choose(self, wanted: Wanted, recipe_file: RecipeFile) -> str:
         """The recipe's own version if the project allows it, since that one has been tried."""

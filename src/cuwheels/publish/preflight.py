@@ -1,7 +1,9 @@
 """Planning a release that CI jobs build, and refusing one that would fail at its end."""
 
 import os
+import shlex
 from dataclasses import dataclass
+from typing import cast
 
 from cuwheels.context import Context
 from cuwheels.errors import BadInput, needs_extra
@@ -43,6 +45,8 @@ def plan_release(request: Request, backend: Backend, hours: float, ctx: Context)
     jobs = [job for stage in stages for kind in stage.values() for job in kind]
     for job in jobs:
         job["part"] = str(job.get("shard", "all")).replace("/", "-of-")  # for an artifact's name
+        shard = [f"--shard={job['shard']}"] if "shard" in job else []
+        job["quoted"] = shlex.join([*cast(list[str], job["arguments"]), *shard])
     for job in (*stages[1]["shards"], *stages[1]["wheels"]):
         job["needs_torch"] = any(plan.stack_file.name == job["stack"] for plan in torches)
 

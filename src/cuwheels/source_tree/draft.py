@@ -47,6 +47,9 @@ class Setting:
 
 def settings_for(found: Survey) -> Iterator[Setting]:
     yield from _build_requirements(found)
+    if found.forces_old_cxx:
+        reason = "The build asks for an older standard than torch's headers need."
+        yield Setting("build", "cxx-standard", 20, reason)
     for name in found.variables:
         for pattern, (value, reason) in SWITCHES.items():
             if re.fullmatch(pattern, name):

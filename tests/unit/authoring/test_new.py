@@ -3,7 +3,7 @@ import tomllib
 import pytest
 from support.http import serving
 from support.projects import tiny_index, tiny_repository
-from support.trees import git
+from support.trees import git, write_files
 
 from cuwheels.authoring.new import draft_recipe
 from cuwheels.cache import Cache
@@ -15,11 +15,11 @@ def test_a_name_is_pinned_by_its_sdists_hash(tmp_path, monkeypatch):
     pin, ctx = tiny_index(tmp_path / "index"), Context(Cache(tmp_path / "cache"))
     with serving(tmp_path / "index") as url:
         monkeypatch.setenv("UV_DEFAULT_INDEX", url)
-        name, text = draft_recipe("Tiny_Ext", None, ctx)
+        draft = draft_recipe("Tiny_Ext", None, ctx)
         with pytest.raises(BadInput, match=r"no sdist of tiny-ext 2\.0"):
             draft_recipe("tiny-ext", "2.0", ctx)
-    assert name == "tiny-ext"
-    assert tomllib.loads(text)["pin"] == [pin]
+    assert draft.name == "tiny-ext"
+    assert tomllib.loads(draft.text)["pin"] == [pin]
 
 
 def test_a_repository_is_pinned_at_its_newest_release_or_a_branch(tmp_path):
@@ -27,7 +27,22 @@ def test_a_repository_is_pinned_at_its_newest_release_or_a_branch(tmp_path):
     git(pin["git"], "commit", "--allow-empty", "--message", "Go on")
     git(pin["git"], "tag", "v1.1rc1")
     git(pin["git"], "branch", "next")
-    assert tomllib.loads(draft_recipe(pin["git"], None, ctx)[1])["pin"] == [pin]
-    (later,) = tomllib.loads(draft_recipe(pin["git"], "next", ctx)[1])["pin"]
+    assert tomllib.loads(draft_recipe(pin["git"], None, ctx).text)["pin"] == [pin]
+    (later,) = tomllib.loads(draft_recipe(pin["git"], "next", ctx).text)["pin"]
     assert later["commit"] == git(pin["git"], "rev-parse", "next")
     assert later["unreleased"] is True
+
+
+@pytest.mark.parametrize(
+    ("setup", "reason"),
+    [
+        ('setup(name="tiny-ext")', "compiles nothing"),
+        ('setup(name="tiny-ext", ext_modules=[CUDAExtension("a", ["a.cu"])])', "holds no CUDA"),
+    ],
+)
+def test_an_sdist_with_nothing_to_compile_is_refused(tmp_path, monkeypatch, setup, reason):
+    write_files(tmp_path / "tree", {"setup.py": setup})
+    tiny_index(tmp_path / "index", tmp_path / "tree")
+    with serving(tmp_path / "index") as url, pytest.raises(BadInput, match=reason):
+        monkeypatch.setenv("UV_DEFAULT_INDEX", url)
+        draft_recipe("tiny-ext", None, Context())

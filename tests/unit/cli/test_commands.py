@@ -13,7 +13,7 @@ from cuwheels.cli import COMMANDS
 # What Python lacks on Windows.
 ELSEWHERE = """
 import os, platform, signal, sys
-import cuwheels.cli, asyncio, subprocess, psutil
+import cuwheels.cli, asyncio, filelock, subprocess, psutil
 platform.system, platform.machine = lambda: "Windows", lambda: "AMD64"
 del signal.SIGHUP, signal.SIGKILL, os.sched_getaffinity, os.killpg, os.getuid
 sys.modules.update(fcntl=None, resource=None)
@@ -64,7 +64,16 @@ def test_on_another_system_only_the_readers_work(tmp_path):
         ("plan xformers --archs 8.0.0", "not a GPU architecture"),
         ("plan xformers --python 3.1", "3.10 or later"),
         ("plan flash-attn --variant inferenc", "Did you mean 'inference'"),
-        ("plan directory/", "Is a directory"),
+        ("plan directory/", "has no setup.py or pyproject.toml"),
+        ("plan xformers>=0.0.30", "Write it like xformers==1.2.3"),
+        ("plan xformers==0.0.35 --ref main", "names its own source"),
+        ("plan xformers --driver 12.4", "not a driver's version"),
+        ("plan xformers --driver 550 --stack torch2.12.0-cu133", "needs driver 580, not 550"),
+        ("plan --project directory", "has no uv.lock"),
+        ("plan --project nowhere", "does not exist"),
+        ("build xformers --write", "--project"),
+        ("build xformers --quick", "needs an environment"),
+        ("build xformers -v -q", "opposites"),
         ("plan text.whl/x.toml", "Not a directory"),
         ("plan xformers --source nowhere", "nowhere"),
         ("build", "No recipe was named"),
@@ -128,3 +137,10 @@ def test_a_closed_pipe_is_no_crash(arguments):
     os.close(writing)
     assert done.returncode == 1
     assert b"BrokenPipe" not in done.stderr
+
+
+@pytest.mark.parametrize(("typed", "offered"), [("bu", "build"), ("build --proj", "--project")])
+def test_bash_completes_commands_and_options(typed, offered):
+    words = f"COMP_WORDS=(cuwheels {typed}); COMP_CWORD={len(typed.split())}"
+    script = f'{in_process("completion", "bash").stdout}\n{words}; _cuwheels; echo "$COMPREPLY"'
+    assert subprocess.check_output(["bash"], input=script, text=True).strip() == offered

@@ -1,12 +1,13 @@
 import pytest
 
-from cuwheels.cli.display import Display
+from cuwheels.cli.display import Display, display_for
 from cuwheels.cli.output import show_findings
 from cuwheels.context import Progress
 from cuwheels.findings import Code, Finding
 
-PROGRESS = Progress(40, 144, 30, 2, 6 * 2**30, 20 * 2**30, 4500)
-LINE = "compile: 40 of 144 steps (30 cached), 2 running, 6.0 of 20.0 GiB, about 1 h 15 min left"
+PROGRESS = Progress(40, 144, 30, 2, 6 * 2**30, 20 * 2**30, 4500, 7, ("a.cu", "b.cpp"))
+LINE = "compile: 40 of 144 steps (30 cached), 7 objects, about 1 h 15 min left"
+IN_HAND = "2 running in 6.0 of 20.0 GiB: a.cu, b.cpp"
 
 
 @pytest.mark.parametrize("terminal", [False, True])
@@ -20,6 +21,7 @@ def test_progress_is_a_live_line_only_on_a_terminal(capsys, monkeypatch, termina
     printed = capsys.readouterr()
     assert printed.out == ""
     assert LINE in printed.err
+    assert IN_HAND in printed.err
     assert ("\x1b" in printed.err) == terminal
 
 
@@ -47,4 +49,27 @@ def test_each_of_several_builds_has_lines_of_its_own(capsys, monkeypatch, termin
     assert printed.out == "result\n"
     assert "] other: verify\n" in printed.err
     assert f"one: {LINE}" in printed.err
-    assert (f"one: {LINE}\n  other: verify" in printed.err) == terminal
+    assert (f"one: {LINE}\n  {IN_HAND}\n  other: verify" in printed.err) == terminal
+
+
+def test_a_download_has_a_bar(capsys, monkeypatch):
+    monkeypatch.setattr("cuwheels.cli.display.SECONDS_BETWEEN_PLAIN_LINES", 0)
+    Display().download("torch", 250_000_000, 1_000_000_000)
+    assert "[#####---------------] 250 of 1,000 MB of torch" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("verbose", "quiet", "shown"),
+    [
+        (False, False, ["compile", "warning: slow"]),
+        (False, True, ["warning: slow"]),
+        (True, False, ["compile", "warning: slow", "nvcc a.cu", "no newline"]),
+    ],
+)
+def test_how_much_is_shown(capsys, tmp_path, verbose, quiet, shown):
+    display, log = display_for(verbose, quiet), tmp_path / "log"
+    display.stage("compile")
+    display.note("warning: slow")
+    with display.logging_to(log):
+        log.write_text("nvcc a.cu\nno newline")
+    assert [line.rpartition("] ")[2] for line in capsys.readouterr().err.splitlines()] == shown

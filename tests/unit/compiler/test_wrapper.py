@@ -153,3 +153,9 @@ def test_a_step_sees_no_variable_that_its_key_lacks(directory):
     assert parse_cuda_step("ptxas", ["k.ptx", "-o", "k.cubin"]).environment == {
         "PTXAS_FLAGS": "-O1"
     }
+
+
+def test_only_an_older_cxx_standard_is_raised():
+    args = ["-std=c++17", "--std", "c++14", "-std=gnu++17", "-std=c++23", "-std=c11", "c++17.cu"]
+    raised = ["-std=c++20", "--std", "c++20", "-std=gnu++20", "-std=c++23", "-std=c11", "c++17.cu"]
+    assert flags.with_standard(args, 20) == raised

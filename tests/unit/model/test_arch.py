@@ -36,7 +36,27 @@ def test_native_is_the_machines_gpus():
         parse_archs("native")
 
 
-@pytest.mark.parametrize("text", ["", ";", "8", "12", "8.6.1", "8.0a", "9.0f", "rtx4090", "+PTX"])
+@pytest.mark.parametrize(
+    ("text", "gpus"),
+    [
+        ("H100", "9.0"),
+        ("RTX 5090", "12.0"),
+        ("rtx4090,a100", "8.0 8.9"),
+        ("NVIDIA GeForce RTX 3080 Ti; 9.0a", "8.6 9.0a"),
+        ("NVIDIA A100-SXM4-80GB", "8.0"),
+        ("NVIDIA H100 80GB HBM3", "9.0"),
+        ("RTX 6000 Ada Generation", "8.9"),
+        ("RTX A6000 L40S", "8.6 8.9"),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "12.0"),
+        ("B200+PTX", "10.0+PTX"),
+        ("DGX Spark", "12.1"),
+    ],
+)
+def test_a_product_stands_for_its_compute_capability(text, gpus):
+    assert parse_archs(text) == parse_archs(gpus)
+
+
+@pytest.mark.parametrize("text", ["", ";", "8", "12", "8.6.1", "8.0a", "9.0f", "rtx9090", "+PTX"])
 def test_nonsense_is_refused(text):
     with pytest.raises(BadInput):
         parse_archs(text)

@@ -104,6 +104,16 @@ def is_link(args: list[str]) -> bool:
     return "-o" in args and not NOT_LINKING & set(args)
 
 
+def with_standard(args: list[str], oldest: int) -> list[str]:
+    """Raise an older C++ standard, as in -std=c++17 or nvcc's --std c++17."""
+
+    def raised(word: str) -> str:
+        match = re.fullmatch(r"((?:--?std=)?(?:c|gnu)\+\+)(1[147])", word)
+        return f"{match[1]}{max(oldest, int(match[2]))}" if match else word
+
+    return list(map(raised, args))
+
+
 def native_option(args: list[str]) -> str | None:
     """The option that asks for this machine's own processor, unless a later one overrides it."""
     chosen = dict(word.split("=", 1) for word in args if re.match("-m(arch|tune|cpu)=", word))

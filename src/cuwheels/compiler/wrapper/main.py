@@ -27,6 +27,8 @@ def run_tool(command: list[str], config: WrapperConfig) -> int:
     """Return the tool's exit code, or minus the signal that killed it."""
     tool, *args = command
     name = Path(tool).name.removesuffix(".real").rpartition("-")[2]
+    if config.cxx_standard:
+        args = flags.with_standard(args, config.cxx_standard)
     try:
         if LOG_VARIABLE in os.environ and SOURCE_VARIABLE not in os.environ:
             log_call(name, command)
