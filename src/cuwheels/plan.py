@@ -244,7 +244,9 @@ def make_plan(
     parts = [source.label, stack.cuda_tag if recipe.is_torch else stack.local_tag, variant]
     if (targets := _targets(served_by, recipe.cuda)) != _targets(by_default, recipe.cuda):
         parts += [f"sm{t.digits}{'ptx' if t.ptx else ''}" for t in targets]
-    version = f"{Version(source.pin.version).public}+{'.'.join(filter(None, parts))}"
+    version = Version(source.pin.version).public
+    if recipe.wheel.local_tag:
+        version += f"+{'.'.join(filter(None, parts))}"
     return Plan(
         recipe_file,
         stack_file,

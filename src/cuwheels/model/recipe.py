@@ -147,6 +147,9 @@ class WheelTable(Model):
     """The name of the main wheel, if it is not the recipe's. It gets the tag and the record."""
     beside: tuple[Name, ...] = ()
     """Pure Python wheels that the build also makes. They keep upstream's version."""
+    local_tag: bool = True
+    """False for a package that fails unless its version is exactly upstream's. Only its directory
+    or index then tells which torch the wheel is for."""
     python_tag: Annotated[str, Field(pattern=r"^(py3\d*-none|cp3\d+-abi3)$")] | None = None
     """Replaces the wheel's Python and ABI tags: `py3-none`, `py3N-none` or `cp3N-abi3`. The
     checks confirm that it is true."""

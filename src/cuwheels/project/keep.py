@@ -56,7 +56,7 @@ class Keeping:
         uv = document.setdefault("tool", tomlkit.table(True)).setdefault("uv", tomlkit.table())
         limits = uv.setdefault("constraint-dependencies", tomlkit.array().multiline(True))
         for name, version in self.versions.items():
-            earlier = [n for n, text in enumerate(limits) if _is_our_pin(text, name)]
+            earlier = [n for n, text in enumerate(limits) if _is_our_pin(text, name, version)]
             if earlier:
                 limits[earlier[0]] = f"{name}=={version}"
             else:
@@ -129,9 +129,10 @@ def require_listing(project: Project) -> None:
         )
 
 
-def _is_our_pin(text: str, name: str) -> bool:
+def _is_our_pin(text: str, name: str, version: str) -> bool:
     requirement = Requirement(text)
-    return canonicalize_name(requirement.name) == name and "+" in str(requirement.specifier)
+    is_ours = "+" in str(requirement.specifier) or requirement.specifier == f"=={version}"
+    return canonicalize_name(requirement.name) == name and is_ours
 
 
 def _read(path: Path) -> str:

@@ -47,7 +47,7 @@ class Setting:
 
 def settings_for(found: Survey) -> Iterator[Setting]:
     yield from _build_requirements(found)
-    if found.forces_old_cxx:
+    if found.uses_torch and found.forces_old_cxx:
         reason = "The build asks for an older standard than torch's headers need."
         yield Setting("build", "cxx-standard", 20, reason)
     for name in found.variables:
@@ -73,6 +73,9 @@ def settings_for(found: Survey) -> Iterator[Setting]:
         yield Setting("cost", "kernel-files", found.kernel_files)
     else:
         yield Setting("cuda", "kernels", "none", "The source has no CUDA file.")
+    if found.kernel_files and not found.uses_torch:
+        reason = "It does not use torch, but needs `import torch` first for CUDA's libraries."
+        yield Setting("wheel", "torch-abi", "exact", reason)
     if found.requires is not None:
         yield Setting("check", "requires", found.requires)
 

@@ -42,6 +42,7 @@ class Survey:
     cmake_options: dict[str, bool]
     """Each with whether it is off by default."""
     has_own_targets: bool
+    uses_torch: bool
     forces_old_cxx: bool
     builds_extensions: bool
     has_sources: bool
@@ -91,7 +92,8 @@ def survey(tree: Path) -> Survey:
             for name, default in re.findall(r'option\(\s*(\w+)\s+"[^"]*"\s+([^\s)]+)', cmake)
         },
         has_own_targets="arch=compute_" in scripts,
-        forces_old_cxx="torch" in scripts and bool(re.search(r"-std=c\+\+1[47]", scripts)),
+        uses_torch="torch" in " ".join([scripts, *build_requires, *(requires or ())]),
+        forces_old_cxx=bool(re.search(r"-std=c\+\+1[47]", scripts)),
         builds_extensions=not setup or bool(re.search("Extension|ext_modules|cmdclass", scripts)),
         has_sources=any(path.suffix in _COMPILED for path in own),
         kernel_files=sum(path.suffix == ".cu" for path in own),
