@@ -2,13 +2,17 @@
 
 import argparse
 import sys
+import tempfile
+from pathlib import Path
 
+from bench_quick import edit_costs
 from bench_targets import targets
 from benchmark import HOST_FILE, OTHER_TORCH, Bench, empty_cache, steps_run
 from sampling import SAMPLES, plan_of, same_kernels
 
 from cuwheels.cli.display import Display
 from cuwheels.cli.output import show_table
+from cuwheels.context import Context
 from cuwheels.machine import usable_cores
 from cuwheels.units import GIB
 
@@ -106,9 +110,17 @@ def rehearsal(display):
     show_table(rows)
 
 
+def quick(display):
+    """What a quick build costs beyond its compilers, beside a whole build of the same edit."""
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = edit_costs(Path(scratch), Context(events=display))
+    print("\nThe tests' small torch extension, after an edit to one line of a kernel")
+    show_table([("", "CPU s", "of them the compilers'", "beyond those"), *rows])
+
+
 CASES = {
     case.__name__.replace("_", "-"): case
-    for case in (targets, causal_conv1d, ccache, flash_attn, one_more_target, rehearsal)
+    for case in (targets, causal_conv1d, ccache, flash_attn, one_more_target, rehearsal, quick)
 }
 
 

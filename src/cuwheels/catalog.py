@@ -152,7 +152,14 @@ def stack_names() -> list[str]:
 
 def load_recipe(name_or_path: str) -> RecipeFile:
     path = _find("recipe", name_or_path)
-    return with_its_files(path, load_toml(path, Recipe))
+    recipe = load_toml(path, Recipe)
+    pins = tuple(
+        pin.model_copy(update={"git": str((path.parent / pin.git).resolve())})
+        if pin.git and pin.git.startswith(".")
+        else pin
+        for pin in recipe.pin
+    )
+    return with_its_files(path, recipe.model_copy(update={"pin": pins}))
 
 
 def with_its_files(path: Path, recipe: Recipe) -> RecipeFile:

@@ -141,3 +141,11 @@ def test_a_plan_says_what_it_needs():
     assert "Driver: 580 or later" in text
     assert "4.1 GB, for gcc and CUDA, torch" in text
     assert "In the cache from earlier builds: 0 of" in text
+
+
+def test_a_relative_repository_is_found_from_the_recipe(tmp_path):
+    pin = tiny_repository(tmp_path)
+    recipe = write_recipe(Path(pin["git"]), pin | {"git": "."})
+    assert (
+        in_process("plan", recipe, "--ref", "HEAD", "--json").build["version"].startswith("1.0+g")
+    )

@@ -20,7 +20,7 @@ class Pin(Model):
     sdist_sha256: Sha256 | None = None
     """The 64 hex digits of the PyPI sdist's hash. If given, the sdist is the source."""
     git: GitUrl | None = None
-    """The repository's URL."""
+    """The repository's URL or path. A path that starts with a dot is relative to the recipe."""
     tag: str | None = None
     """The release tag. When building from git it must point at `commit`."""
     commit: Commit | None = None

@@ -78,7 +78,9 @@ def read_project(path: Path) -> Project:
     project = Project(file, listing)
     if listing:
         with _reading(listing):
-            (_add_pyproject if listing.suffix == ".toml" else _add_requirements)(project, listing)
+            (_add_pyproject if listing.suffix.lower() == ".toml" else _add_requirements)(
+                project, listing
+            )
     if lock:
         with _reading(lock):
             _add_lock(project, lock)
