@@ -49,6 +49,10 @@ def test_uv_keeps_the_wheel(build, kernels, tmp_path):
     assert again.build["up_to_date"]
     assert (tmp_path / "pyproject.toml").read_text() == written
 
+    write_files(tmp_path, {"pyproject.toml": written.replace("torch==2.12.0", "torch==2.14.1")})
+    moved = in_process("plan", kernels.recipe, "--project", tmp_path, "--json")
+    assert moved.build["version"] == VERSION.replace("2.12.0", "2.14.1")
+
 
 def test_pip_keeps_the_wheel(build, tmp_path):
     write_files(tmp_path, {"requirements.txt": "torch==2.12.0\niniconfig\ntiny_ext>=1  # ours\n"})

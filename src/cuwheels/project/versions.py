@@ -39,6 +39,9 @@ def wanted_by(
 ) -> dict[str, Wanted]:
     asked = [r for r in project.requirements if applies(r.marker, python, platform)]
     locked = _locked_for(project, python, platform)
+    if unmet := next((r for r in asked if _is_locked_otherwise(r, project)), None):
+        ctx.events.note(f"warning: {project.file} is passed over, since it does not meet {unmet}.")
+        locked = {}
     wanted = {
         name: Wanted(name, each.version, each.has_wheels, SpecifierSet(), each.is_from_index)
         for name, each in locked.items()
@@ -54,6 +57,12 @@ def wanted_by(
         if locked[name].is_from_index
     ]
     return _resolved(asked, limits, project, buildable, python, platform, ctx) | wanted
+
+
+def _is_locked_otherwise(requirement: Requirement, project: Project) -> bool:
+    """After a move to another torch, uv cannot lock again until our new wheels exist."""
+    versions = [e.version for e in project.locked if e.name == canonicalize_name(requirement.name)]
+    return bool(versions) and not any(requirement.specifier.filter(versions, prereleases=True))
 
 
 def _locked_for(project: Project, python: str, platform: Platform) -> dict[str, Locked]:
