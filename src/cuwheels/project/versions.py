@@ -41,7 +41,7 @@ def wanted_by(
     locked = _locked_for(project, python, platform)
     if unmet := next((r for r in asked if _is_locked_otherwise(r, project)), None):
         ctx.events.note(f"warning: {project.file} is passed over, since it does not meet {unmet}.")
-        locked = {}
+        locked, project.file = {}, project.listing or project.file
     wanted = {
         name: Wanted(name, each.version, each.has_wheels, SpecifierSet(), each.is_from_index)
         for name, each in locked.items()
