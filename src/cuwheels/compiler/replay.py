@@ -48,7 +48,7 @@ class Recording(BaseModel):
     libraries: dict[str, str]
     """For each of the wheel's libraries, the file of the source tree that it is a copy of."""
     copied: set[str]
-    """The names of the source files that the build copied, or made a namesake of."""
+    """The base names of the files that the build wrote, such as its copies of sources."""
 
     def edited(self, files: dict[str, str]) -> list[str]:
         return [name for name, digest in files.items() if self.files.get(name) != digest]
@@ -68,7 +68,8 @@ class Recording(BaseModel):
         if _is_named({PurePath(path).name for path in headers}, scripts, tree):
             return None
         code = [name for name in files if name.endswith(CODE_SUFFIXES)]
-        is_included = bool(headers) or _is_named({f'{name}"' for name in names}, code, tree)
+        includes = {f"{name}{end}" for name in names for end in '">'}
+        is_included = bool(headers) or _is_named(includes, code, tree)
         return [c for c in self.calls if is_included or c.inputs or paths & {*c.sources}]
 
 
@@ -89,7 +90,7 @@ def record(
         return None
     if not all(PurePath(call.output).is_relative_to(inside) for call in calls):
         return None
-    made = {name: digest for name, digest in digests_of(tree).items() if name not in files}
+    made = {name: digest for name, digest in digests_of(tree).items() if digest != files.get(name)}
     outputs = [name for name in made if str(inside / name) in known]
     by_digest = {made[name]: name for name in outputs}
     with zipfile.ZipFile(raw[0]) as wheel:
