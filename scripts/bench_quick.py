@@ -27,7 +27,7 @@ def edit_costs(directory, ctx):
     shutil.copytree(PROJECTS / "tiny", tree)
     shutil.copytree(PROJECTS / "tiny_common", tree / "third_party/common")
     command = [sys.executable, "-m", "cuwheels", "build", ".", "--archs=9.0", "-q", "--json"]
-    command += ["--runner=sandbox", f"--env={python}"]
+    command += ["--runner=sandbox", f"--env={python}", f"--out={directory}"]
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
     def after_an_edit(option):

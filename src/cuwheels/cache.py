@@ -38,6 +38,8 @@ _LOG_NUMBERS = itertools.count(1)  # one process may start several builds in a s
 @dataclass(frozen=True)
 class Cache:
     root: Path
+    counts_files: bool = True
+    """Whether to look for an install's lost files, which takes half a second for torch."""
 
     @classmethod
     def default(cls) -> "Cache":
@@ -86,7 +88,7 @@ class Cache:
         self.directory("installed")
         path, code = self._install_path(kind, contents), file_digest(Path(inspect.getfile(install)))
         with FileLock(f"{path}.lock"):
-            if not _is_intact(path, code):
+            if not _is_intact(path, code, self.counts_files):
                 with _set_aside(path):
                     path.mkdir()
                     install(path)
@@ -125,10 +127,12 @@ def _mark_complete(directory: Path, code: str) -> None:
     write_atomically(directory / MARKER, json.dumps(marker).encode())
 
 
-def _is_intact(directory: Path, code: str) -> bool:
+def _is_intact(directory: Path, code: str, counts_files: bool) -> bool:
     try:
         marker = json.loads((directory / MARKER).read_bytes())
-        return marker["code"] == code and has_files(directory, marker["sizes"])
+        return marker["code"] == code and has_files(
+            directory, marker["sizes"] if counts_files else {}
+        )
     except (OSError, ValueError, LookupError, TypeError):
         return False
 

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -22,6 +23,7 @@ RECORDING = "recording.json"
 
 
 def build_into(user: UserEnv, build: Build, options: BuildOptions, ctx: Context) -> StepStats:
+    ctx = replace(ctx, cache=replace(ctx.cache, counts_files=False))
     plan, runner = build.plan, start_build(build, options, ctx)
     with (
         _kept_between_builds(build, runner.name, ctx) as kept,

@@ -1,6 +1,8 @@
 """Options and printing. This is the only code that prints."""
 
+import atexit
 import errno
+import gc
 import importlib
 import os
 import platform
@@ -57,6 +59,9 @@ def make_app(names: Iterable[str] = COMMANDS) -> App:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    # With the usual threshold, collecting takes a third of the time that the imports do.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         _run(sys.argv[1:] if arguments is None else list(arguments))
     except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes

@@ -4,11 +4,10 @@ import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-import pypi_simple
 import requests
 import tenacity
 
@@ -19,6 +18,9 @@ from cuwheels.files import file_digest
 from cuwheels.model.base import as_version
 from cuwheels.text import without_logins
 from cuwheels.units import MIB
+
+if TYPE_CHECKING:
+    import pypi_simple
 
 TIMEOUT = 60
 RETRY_PAUSES = (0.5, 2.0, 8.0)
@@ -68,8 +70,10 @@ def local_path(url: str) -> Path:
 
 def project_files(
     name: str, kind: str | None, index_url: str | None = None
-) -> list[pypi_simple.DistributionPackage]:
+) -> "list[pypi_simple.DistributionPackage]":
     """The "sdist" or "wheel" files, or all, that an index lists; by default, the user's index."""
+    import pypi_simple  # it is slow to import, and a build with its sources at hand needs none
+
     url = index_url or package_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT
 
     def attempt() -> list[pypi_simple.DistributionPackage]:
