@@ -100,7 +100,7 @@ def _plans_of(argument: str, request: Request, ctx: Context) -> list[Plan]:
     request = with_own_matrix(replace(request, ref=version or request.ref), recipe_file)
     return [
         plan_one(request, recipe_file, stack_file, python, requested_by(request), ctx)
-        for stack_file in _stacks(request, usual_stack(recipe_file))
+        for stack_file in _stacks(request, recipe_file)
         for python in _pythons(request, stack_file)
     ]
 
@@ -131,7 +131,7 @@ def plan_all(request: Request, ctx: Context) -> list[Plan | Skipped]:
         raise BadInput("--ref, --source and --variant are for one recipe.", fix)
     gpus = requested_by(request)
     found: list[Plan | Skipped] = []
-    for stack_file in _stacks(request, load_stack(DEFAULT_STACK)):
+    for stack_file in _stacks(request):
         for recipe_file, python in product(recipes_of(stack_file), _pythons(request, stack_file)):
             try:
                 if recipe_file.recipe.is_torch:  # the others are built against the whole torch
@@ -187,11 +187,12 @@ def plan_one(
     return plan
 
 
-def _stacks(request: Request, usual: StackFile) -> list[StackFile]:
+def _stacks(request: Request, recipe_file: RecipeFile | None = None) -> list[StackFile]:
     if request.stacks:
         return _named_stacks(request)
     if request.user:
         return [stack_for_user(request.user)]
+    usual = usual_stack(recipe_file) if recipe_file else load_stack(DEFAULT_STACK)
     return [stack_for_driver(usual, request.driver) if request.driver else usual]
 
 

@@ -82,8 +82,9 @@ def test_each_broken_package_is_named_and_none_takes_the_doctor_down(tiny, venv,
     assert "abi/_C.cpython-312-x86_64-linux-gnu.so: undefined symbol c10::Device::stX" in said(
         result, "torch-abi"
     )
-    assert f"cuwheels build abi --env {venv}/bin/python --archs 8.0 --install" in said(
-        result, "torch-abi"
+    assert (
+        f"cuwheels build /path/to/source/of/abi --env {venv}/bin/python --archs 8.0 --install"
+        in said(result, "torch-abi")
     )
     assert "installed more than once: 2.1.0 in" in said(result, "torch-abi")
     assert "crash cannot be imported: it crashed Python (Aborted)" in said(result, "import")
@@ -174,7 +175,7 @@ def test_install_says_why_none_fits_and_checks_the_hash(venv, dist, wheel, tmp_p
     for reason in ("no code for 9.0", "lite variant", "not Python"):
         assert reason in error["message"]
     assert error["fix"].endswith(
-        f"cuwheels build tiny-ext --env {venv}/bin/python --archs 9.0 --install"
+        f"cuwheels build /path/to/source/of/tiny-ext --env {venv}/bin/python --archs 9.0 --install"
     )
     next(tmp_path.glob(f"site/*/wheels/{wheel.name}")).write_bytes(b"other")
     assert "but its index says" in install(venv, tmp_path / "site", *A100).stderr
