@@ -70,7 +70,7 @@ def _recorded(
     kept.mkdir()
     for name in ("src", "raw"):
         (work / name).rename(kept / name)
-    write_atomically(kept / RECORDING, recording.model_dump_json().encode())
+    _save(recording, kept)
     return [kept / "raw" / path.name for path in raw]
 
 
@@ -87,7 +87,7 @@ def _replayed(
     ctx.events.stage("compile what was edited")
     # Until the calls have passed, these count as edited, even if the edit is taken back.
     recording.files |= dict.fromkeys(edited, "")
-    write_atomically(kept / RECORDING, recording.model_dump_json().encode())
+    _save(recording, kept)
     for name in edited:
         (work / "src" / name).replace(kept / "src" / name)
     remove_tree(work / "src")
@@ -99,8 +99,12 @@ def _replayed(
         raise
     (work / "src").rename(kept / "src")
     recording.files = files
-    write_atomically(kept / RECORDING, recording.model_dump_json().encode())
+    _save(recording, kept)
     return [with_new_libraries(next(kept.glob("raw/*.whl")), recording, kept / "src", work / "raw")]
+
+
+def _save(recording: Recording, kept: Path) -> None:
+    write_atomically(kept / RECORDING, recording.model_dump_json().encode())
 
 
 def _read(kept: Path) -> Recording | None:

@@ -17,7 +17,6 @@ from cuwheels.cli.display import Display
 from cuwheels.compiler.remote import open_remote
 from cuwheels.context import Context
 from cuwheels.planner import Request
-from cuwheels.publish import jobs as jobs
 from cuwheels.units import parse_size
 from cuwheels.userenv.environment import read_user_env
 

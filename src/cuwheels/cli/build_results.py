@@ -11,7 +11,6 @@ from cuwheels.model.arch import Arch
 from cuwheels.plan import Plan
 from cuwheels.project.keep import Keeping
 from cuwheels.project.needs import Needs
-from cuwheels.publish import jobs as jobs
 from cuwheels.rehearse import Rehearsal
 from cuwheels.resolve import unpinned_sources
 from cuwheels.units import GIB, format_duration
