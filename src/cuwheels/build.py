@@ -161,7 +161,7 @@ def finish(
     raw: list[Path], build: Build, workspace: Workspace, ctx: Context, deflate: bool = True
 ) -> list[Path]:
     ctx.events.stage("finish")
-    torch = build.torch_in(site_packages(workspace.host_path("python"), build.plan.python))
+    torch = build.torch_in(site_packages(workspace.target.host, build.plan.python))
     finishing = workspace.with_dir("work", _sibling(workspace, "finish"), writable=True)
     if not deflate:
         finishing = finishing.with_env({STORE_VARIABLE: "1"})

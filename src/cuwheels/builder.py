@@ -84,7 +84,7 @@ class Builder:
 
     def _begin(self, plan: Plan) -> Build:
         _announce(plan, self.ctx.events)
-        if self.user is None:
+        if self.user is None and not plan.platform.is_cross:
             _warn_of_another_torch(plan, self.ctx.events)
         return self._resolve(plan)
 
@@ -199,7 +199,10 @@ def stopping_within(limit: str | None) -> Iterator[None]:
 
 def _announce(plan: Plan, events: Events) -> None:
     targets = " ".join(map(str, plan.targets)) or "none"
-    events.note(f"{plan.name} {plan.version}: targets {targets} (GPUs from {plan.gpus_from})")
+    wheel = f"{plan.name} {plan.version}"
+    if plan.platform.is_cross:
+        wheel += f" for {plan.platform.name}"
+    events.note(f"{wheel}: targets {targets} (GPUs from {plan.gpus_from})")
     if unserved := [str(gpu) for gpu, target in plan.served_by.items() if target is None]:
         events.note(f"Not served: {' '.join(unserved)}")
     for note in plan.notes:

@@ -23,7 +23,7 @@ from cuwheels.model.lock import Lock, TorchSource
 from cuwheels.model.recipe import Changes, Recipe
 from cuwheels.model.sources import SourceChoice
 from cuwheels.model.stack import Stack
-from cuwheels.platforms import Platform
+from cuwheels.platforms import PLATFORMS, Platform
 from cuwheels.units import MIB
 
 _PACKAGE = Path(__file__).parent
@@ -105,6 +105,11 @@ class StackFile:
         path = self.lock_path(name, platform)
         return load_toml(path, Lock) if path.exists() else None
 
+    def any_lock(self, name: str, platform: Platform) -> Lock | None:
+        """A project's own lock, or else the stack's, from which that would be copied."""
+        usual = replace(self, lock_dir=None)
+        return self.read_lock(name, platform) or usual.read_lock(name, platform)
+
     def base_image(self, platform: Platform) -> str:
         """The container runner's image, with its digest if one is locked."""
         image = os.environ.get("CUWHEELS_BASE_IMAGE") or self.stack.base_image
@@ -123,7 +128,9 @@ class StackFile:
             )
         return recipe_file
 
-    def torch_source(self, python: str, built_torch: Path | None = None) -> TorchSource:
+    def torch_source(
+        self, python: str, platform: Platform, built_torch: Path | None = None
+    ) -> TorchSource:
         """Say where torch comes from. `built_torch` is the wheel of the stack's `torch-recipe`."""
         if self.stack.torch_recipe:
             built = built_torch.absolute().as_uri() if built_torch else None
@@ -132,10 +139,13 @@ class StackFile:
         if not wheels:
             return TorchSource(index=self.stack.torch_index)
         abi = f"-cp{python.replace('.', '')}-"
-        wheel = next((wheel for wheel in wheels if abi in wheel.rpartition("/")[2]), None)
+        others = [f"_{each.machine}." for each in PLATFORMS.values() if each != platform]
+        names = {wheel: wheel.rpartition("/")[2] for wheel in wheels}
+        suitable = (w for w, n in names.items() if abi in n and not any(o in n for o in others))
+        wheel = next(suitable, None)
         if wheel is None:
             raise BadInput(
-                f"{self.path}: 'torch-wheels' has no wheel for Python {python}.",
+                f"{self.path}: 'torch-wheels' has no wheel for Python {python} on {platform.name}.",
                 "Add one, or choose another --python.",
             )
         url = wheel if "://" in wheel else (self.path.parent / wheel).as_uri()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -40,16 +39,19 @@ def source_of(plan: Plan) -> str:
 
 def downloads_of(plan: Plan, ctx: Context) -> dict[str, int]:
     """About how many bytes, for each of the large things that the cache lacks."""
-    usual = plan.stack_file
-    lock = usual.read_lock("toolchain", plan.platform)
-    lock = lock or replace(usual, lock_dir=None).read_lock("toolchain", plan.platform)
+    lock = plan.stack_file.any_lock(plan.platform.toolchain_lock, plan.platform)
     lacking = {} if lock and has_toolkit(lock, ctx) else {"gcc and CUDA": TOOLCHAIN_BYTES}
     tag = cuda_in_name(plan.stack.torch_index or "")
     local = Version(plan.stack.torch).local or (tag and f"cu{tag.replace('.', '')}")
     version = "+".join(filter(None, [Version(plan.stack.torch).public, local]))
-    torch = f"python-*/lib/python{plan.python}/site-packages/torch-{version}.dist-info"
-    if not (plan.stack.torch_recipe or any(ctx.cache.directory("installed").glob(torch))):
-        lacking["torch"] = TORCH_BYTES
+    torch = f"lib/python{plan.python}/site-packages/torch-{version}.dist-info"
+    roles = {"python": "torch"}
+    if plan.platform.is_cross:
+        roles["target"] = f"torch for {plan.platform.name}"
+    installed = ctx.cache.directory("installed")
+    for role, name in roles.items():
+        if not (plan.stack.torch_recipe or any(installed.glob(f"{role}-*/{torch}"))):
+            lacking[name] = TORCH_BYTES
     return lacking
 
 
@@ -76,7 +78,8 @@ def remember_steps(plan: Plan, runs: Iterable[StepRun], ctx: Context) -> None:
 def _path(plan: Plan, ctx: Context) -> Path:
     stack, source = plan.stack, plan.pin.sdist_sha256 or plan.pin.identity
     inputs = [source, plan.variant, stack.cuda, stack.gcc, repr(plan.patches)]
-    return ctx.cache.directory("compiled") / f"{plan.name}-{json_digest(inputs)[:16]}.json"
+    name = f"{plan.name}{plan.platform.suffix}-{json_digest(inputs)[:16]}.json"
+    return ctx.cache.directory("compiled") / name
 
 
 def _read(path: Path) -> _Steps:

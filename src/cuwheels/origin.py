@@ -28,7 +28,7 @@ from cuwheels.model.recipe import Recipe
 from cuwheels.model.record import Record
 from cuwheels.model.sources import Pin, SourceChoice
 from cuwheels.plan import GpuRequest, Plan, make_plan
-from cuwheels.platforms import platform_named
+from cuwheels.platforms import DEFAULT_PLATFORM, PLATFORMS, Platform, platform_named
 from cuwheels.wheel.archive import open_wheel
 
 
@@ -40,14 +40,29 @@ class WheelOrigin:
     name: str
     python: str | None
     record: Record | None
+    platform: Platform | None
+    """None for a pure wheel."""
 
 
 def read_origin(path: Path) -> WheelOrigin:
     with open_wheel(path) as wheel:
         record = wheel.build_record()
         name = canonicalize_name(wheel.headers("METADATA").get("Name", ""))
-        abi = re.search(r"-cp3(\d\d)-", " ".join(wheel.headers("WHEEL").get_all("Tag", [])))
-    return WheelOrigin(path, name, record.python if record else abi and f"3.{abi[1]}", record)
+        tags = " ".join(wheel.headers("WHEEL").get_all("Tag", []))
+    abi = re.search(r"-cp3(\d\d)-", tags)
+    if record:
+        return WheelOrigin(path, name, record.python, record, platform_named(record.platform))
+    named = (each for each in PLATFORMS.values() if f"_{each.machine}" in tags)
+    return WheelOrigin(path, name, abi and f"3.{abi[1]}", None, next(named, None))
+
+
+def platform_of(origins: Sequence[WheelOrigin]) -> Platform:
+    """The platform of wheels that are to be installed together."""
+    named = {origin.platform: origin.path.name for origin in origins if origin.platform}
+    if len(named) > 1:
+        message = f"{' and '.join(named.values())} are for different platforms."
+        raise BadInput(message, "Give the wheels of one platform at a time.")
+    return next(iter(named), DEFAULT_PLATFORM)
 
 
 def stack_for(origin: WheelOrigin, chosen: str | None) -> StackFile:
@@ -72,7 +87,8 @@ def torch_beside(stack_file: StackFile, python: str, origins: Sequence[WheelOrig
         make_plan(recipe_file, stack_file, python=python).version,
         origins[0].path.parent,
     )
-    pattern = f"torch-{version}-cp{python.replace('.', '')}-*.whl"
+    machine = platform_of(origins).machine
+    pattern = f"torch-{version}-cp{python.replace('.', '')}-*_{machine}.whl"
     if (wheel := next(directory.glob(pattern), None)) is None:
         raise BadInput(
             f"{stack_file.name} has its own torch, and {directory} holds no {pattern}.",
@@ -111,9 +127,9 @@ def plan_for(
 ) -> Plan | None:
     if recipe_file is None:
         return None
-    record = origin.record
+    record, platform = origin.record, origin.platform or DEFAULT_PLATFORM
     if record is None:
-        return make_plan(recipe_file, stack_file, None, python, source)
+        return make_plan(recipe_file, stack_file, None, python, source, platform=platform)
     gpus = GpuRequest(parse_archs(" ".join(record.targets)), "record") if record.targets else None
-    choices = record.variant, record.build_number, platform_named(record.platform)
+    choices = record.variant, record.build_number, platform
     return make_plan(recipe_file, stack_file, gpus, python, source, None, *choices)

@@ -17,7 +17,7 @@ HOST_COMPILER_MEMORY = 2 * GIB
 SPARE_DISK_GIB = 2
 # The other two have one work path.
 SEPARATE_RUNNERS = ("container", "sandbox")
-WheelKey = tuple[str, str, str]
+WheelKey = tuple[str, str, str, str]
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Overlap:
 
 def wheel_key(plan: Plan) -> WheelKey:
     """What the plans that one abi3 wheel could serve have in common."""
-    return plan.name, plan.stack_file.name, plan.version
+    return plan.name, plan.stack_file.name, plan.version, plan.platform.name
 
 
 def builds_at_once(limits: ResourceLimits) -> int:

@@ -18,9 +18,11 @@ from cuwheels.model.facts import Toolkit, driver_for_toolkit, known_toolkit, min
 from cuwheels.model.recipe import CudaTable, Proof, Recipe
 from cuwheels.model.sources import Pin, SourceChoice
 from cuwheels.model.stack import Stack, check_python_version, check_stack, why_not_compiled
-from cuwheels.platforms import DEFAULT_PLATFORM, Platform
+from cuwheels.platforms import ARM, DEFAULT_PLATFORM, Platform
 from cuwheels.text import first_few
 from cuwheels.units import GIB
+
+ORIN = Arch(8, 7)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Plan:
 
     @property
     def stack(self) -> Stack:
-        return self.stack_file.stack
+        return self.stack_file.stack.on(self.platform)
 
     @property
     def patches(self) -> tuple[Patch, ...]:
@@ -175,6 +177,10 @@ class Plan:
                 "warning: this clone lacks its history, so a whole one would give another version. "
                 "Run `git fetch --unshallow --tags`."
             )
+        if self.platform == ARM and ORIN in self.served_by:
+            notes.append(
+                "warning: on Orin this wheel needs a JetPack with CUDA 13. JetPack 6 is not served."
+            )
         if not self.stack.nvcc_has_seed:
             notes.append("Reproducibility is unproven: below CUDA 12.9, nvcc has no seed option.")
         return notes
@@ -206,15 +212,13 @@ def make_plan(
     platform: Platform = DEFAULT_PLATFORM,
 ) -> Plan:
     """`toolkit` is what an installed nvcc says of itself, which wins over the table of facts."""
-    stack, stack_file = stack_file.stack, recipe_file.with_own_locks(stack_file)
+    stack, stack_file = stack_file.stack.on(platform), recipe_file.with_own_locks(stack_file)
     python = check_python_version(python or stack.pythons[0])
     toolkit = toolkit or known_toolkit(stack.cuda)
     check_stack(stack, [python], toolkit)
     source = source or recipe_file.source or SourceChoice.of(recipe_file.recipe.pin_for(stack))
     recipe = recipe_file.recipe.applied(stack, platform, source.pin.version, variant)
-    if source.pin.unproven:
-        detail = f"For {source.pin.version}, only the patches have been tried."
-        recipe = recipe.model_copy(update={"proof": Proof(level="not yet built", detail=detail)})
+    recipe = recipe.model_copy(update={"proof": _proof(recipe, source.pin, platform)})
     recipe_file.added_requirements(recipe, stack)  # a recipe that it follows may have no pin
     if recipe.is_torch and not stack.torch_recipe:
         raise BadInput(
@@ -267,6 +271,16 @@ def torch_plan(plan: Plan) -> Plan | None:
     if plan.recipe.is_torch or not (recipe_file := plan.stack_file.torch_recipe()):
         return None
     return make_plan(recipe_file, plan.stack_file, python=plan.python, platform=plan.platform)
+
+
+def _proof(recipe: Recipe, pin: Pin, platform: Platform) -> Proof | None:
+    if pin.unproven:
+        detail = f"For {pin.version}, only the patches have been tried."
+    elif recipe.proof and platform.name not in recipe.proof.platforms:
+        detail = f"No wheel for {platform.name} has been made from it."
+    else:
+        return recipe.proof
+    return Proof(level="not yet built", detail=detail)
 
 
 def _target_for(wanted: Arch, cuda: CudaTable, is_compiled: Callable[[Arch], bool]) -> Arch | None:

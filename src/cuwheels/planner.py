@@ -23,7 +23,7 @@ from cuwheels.fetch.sources import select_ref, select_tree
 from cuwheels.model.arch import parse_archs
 from cuwheels.model.base import as_version
 from cuwheels.model.recipe import OwnRecipe
-from cuwheels.model.stack import check_python_version
+from cuwheels.model.stack import check_platform, check_python_version
 from cuwheels.plan import GpuRequest, Plan, make_plan, requested_gpus
 from cuwheels.platforms import DEFAULT_PLATFORM, Platform
 from cuwheels.source_tree.repository import directory_named, find_recipe
@@ -57,7 +57,16 @@ class Request:
     build_number: int = 0
     driver: int | None = None
     """The oldest driver that the wheels must run on."""
-    platform: Platform = DEFAULT_PLATFORM
+    platforms: Sequence[Platform] = (DEFAULT_PLATFORM,)
+
+    def per_platform(self) -> list["Request"]:
+        return [replace(self, platforms=[platform]) for platform in self.platforms]
+
+    @property
+    def platform(self) -> Platform:
+        """Its only one."""
+        (platform,) = self.platforms
+        return platform
 
     @property
     def is_pinned(self) -> bool:
@@ -99,8 +108,9 @@ def _plans_of(argument: str, request: Request, ctx: Context) -> list[Plan]:
         raise BadInput(f"{argument} names its own source.", "Leave out --ref and --source.")
     request = with_own_matrix(replace(request, ref=version or request.ref), recipe_file)
     return [
-        plan_one(request, recipe_file, stack_file, python, requested_by(request), ctx)
+        plan_one(each, recipe_file, stack_file, python, requested_by(request), ctx)
         for stack_file in _stacks(request, recipe_file)
+        for each in request.per_platform()
         for python in _pythons(request, stack_file)
     ]
 
@@ -131,16 +141,11 @@ def plan_all(request: Request, ctx: Context) -> list[Plan | Skipped]:
         raise BadInput("--ref, --source and --variant are for one recipe.", fix)
     gpus = requested_by(request)
     found: list[Plan | Skipped] = []
-    for stack_file in _stacks(request):
+    for stack_file, each in product(_stacks(request), request.per_platform()):
         for recipe_file, python in product(recipes_of(stack_file), _pythons(request, stack_file)):
+            own = None if recipe_file.recipe.is_torch else gpus  # the others need the whole torch
             try:
-                if recipe_file.recipe.is_torch:  # the others are built against the whole torch
-                    platform = request.platform
-                    found.append(
-                        make_plan(recipe_file, stack_file, None, python, platform=platform)
-                    )
-                else:
-                    found.append(plan_one(request, recipe_file, stack_file, python, gpus, ctx))
+                found.append(plan_one(each, recipe_file, stack_file, python, own, ctx))
             except BadInput as error:
                 found.append(Skipped(recipe_file.name, stack_file.name, python, error))
     return found
@@ -167,6 +172,10 @@ def plan_one(
     gpus: GpuRequest | None,
     ctx: Context,
 ) -> Plan:
+    platform = request.platform
+    check_platform(stack_file.stack, platform)
+    for each in filter(None, [recipe_file, stack_file.torch_recipe()]):
+        each.recipe.applied(stack_file.stack, platform).check_platform(platform)
     if request.driver:
         check_driver(stack_file, request.driver)
     source = None
@@ -174,9 +183,9 @@ def plan_one(
         source = select_tree(recipe_file.recipe, request.source, ctx)
     elif request.ref:
         source = select_ref(recipe_file.recipe, request.ref, ctx)
-    lock = stack_file.read_lock("toolchain", request.platform)
+    lock = stack_file.read_lock(platform.toolchain_lock, platform)
     toolkit = ask_toolkit(lock, ctx) if lock else None
-    choices = request.variant, request.build_number, request.platform
+    choices = request.variant, request.build_number, platform
     plan = make_plan(recipe_file, stack_file, gpus, python, source, toolkit, *choices)
     if request.driver and request.driver < (needed := plan.driver or 0):
         raise BadInput(

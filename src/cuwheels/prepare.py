@@ -19,6 +19,7 @@ from cuwheels.plan import Plan, torch_plan
 from cuwheels.platforms import DEFAULT_PLATFORM
 from cuwheels.resolve import Build, Locker, resolve_plan, source_lock_path
 from cuwheels.runners.choose import start_runner
+from cuwheels.runners.cross import for_cross_build
 from cuwheels.runners.runner import HostRunner, Runner, RunnerName
 from cuwheels.runners.user_site import fill_user_site
 from cuwheels.runners.workspace import Workspace, python_workspace, with_toolchain, work_dir
@@ -46,10 +47,12 @@ def build_workspace(build: Build, runner: Runner, ctx: Context) -> Iterator[Work
         tools, cuda = installer.tools(locks.toolchain), install_cuda(locks.toolkit, ctx)
         prefix = installer.prefix(locks.recipe)
         ctx.events.stage("install torch")
-        python = installer.python(locks.environment("build"))
+        python, target = installer.build_pythons(locks)
         workspace = python_workspace(runner, work, python, ctx.cache.new_log(plan.name))
         fill_user_site(workspace, plan.python, _repository_files(work / "src", locks))
         workspace = with_toolchain(workspace, tools, cuda, prefix)
+        if target:
+            workspace = for_cross_build(workspace, target, plan.platform, plan.python)
         ctx.events.note(f"Log: {workspace.log}")
         with ctx.events.logging_to(workspace.log, partial(with_own_paths, plan, workspace)):
             yield workspace.with_env(plan.env_in(workspace.path_placeholders(plan.python)))
@@ -87,7 +90,7 @@ def install_ahead(build: Build, runner_name: RunnerName, compiles: bool, ctx: Co
         installer.tools(locks.toolchain)
         install_cuda(locks.toolkit, ctx)
         installer.prefix(locks.recipe)
-        installer.python(locks.environment("build"))
+        installer.build_pythons(locks)
     install_system_libraries(locks.toolchain, ctx)
     installer.python(locks.environment("check"))
 

@@ -18,25 +18,32 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from cuwheels.catalog import RecipeFile, StackFile, load_toml, recipes_of, writable_lock
 from cuwheels.context import Context
-from cuwheels.errors import BadInput, NoPin, Unresolvable
+from cuwheels.errors import BadInput, NoPin, Unresolvable, Unsuited
 from cuwheels.fetch import conda, pypi
 from cuwheels.fetch.sources import download_archive, fetch_source, named_ref, store_ref
 from cuwheels.files import file_digest, json_digest, write_atomically
 from cuwheels.model import components
 from cuwheels.model.facts import known_toolkit, release_of
-from cuwheels.model.lock import CondaPackage, Lock, LockedPython, Locks, PypiPackage
+from cuwheels.model.lock import (
+    LATER_GLIBC,
+    CondaPackage,
+    Emulation,
+    Lock,
+    LockedPython,
+    Locks,
+    PypiPackage,
+)
 from cuwheels.model.record import Record, SourceRecord, TorchBuild
 from cuwheels.model.sources import MAIN_SOURCE, ExtraSource, Pin, ResolvedRef, SourceLock, TreePin
-from cuwheels.model.stack import check_cuda_major, check_stack
+from cuwheels.model.stack import check_cuda_major, check_platform, check_stack
 from cuwheels.plan import Plan, make_plan
-from cuwheels.platforms import DEFAULT_PLATFORM, Platform
+from cuwheels.platforms import DEFAULT_PLATFORM, FIRST_PLATFORM, Platform
 from cuwheels.runners.container import connect_engine, engine_programs
 from cuwheels.runners.runner import RunnerUnavailable
 from cuwheels.stacks import as_toml
 
 Specs = dict[str, tuple[str, ...]]
-# The host's programs are kept off PATH, so the usual shell tools come from the lock too.
-SHELL_TOOLS = ("bash", "coreutils", "findutils", "git", "grep", "make", "sed")
+NOT_FOR_BUILDING = ("sandbox", "emulator", "system")
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,7 @@ class Build:
                 # Not by repr: a new lock's tables are in another order once it is read back.
                 [self.locks.toolchain.model_dump(), self.locks.recipe.model_dump()],
                 (plan.version, plan.python, plan.stack_file.name, plan.added_requirements),
-                plan.build_number,
+                [plan.build_number, repr(self.locks.native)],
                 [file_digest(path) for path in code],
             ]
         )
@@ -78,11 +85,15 @@ class Build:
         tools = {
             group: used
             for group, used in sorted(locks.toolchain.conda.items())
-            if group != "sandbox"
+            if group not in NOT_FOR_BUILDING
         }
         extra_tools, toolkit = locks.recipe.conda.get("build"), locks.toolkit
         tools |= {"build": extra_tools} if extra_tools else {}
         tools |= {"cuda": toolkit.conda} if toolkit.conda else {}
+        native_wheels = {}
+        if native := locks.native:
+            tools |= {"native-python": native.interpreter}
+            native_wheels = {"native-cuda": toolkit.native_programs, "native": native.packages}
         return Record(
             recipe=plan.name,
             version=plan.version,
@@ -98,7 +109,8 @@ class Build:
             nvcc_flags=plan.nvcc_flags,
             line_info=plan.recipe.cuda.line_info,
             conda={**tools, "python": locks.base.interpreter},
-            pypi=({"cuda": toolkit.pypi} if toolkit.pypi else {})
+            pypi=native_wheels
+            | ({"cuda": toolkit.pypi} if toolkit.pypi else {})
             | {"build": locks.environment("build").packages},
             variant=plan.variant,
             sources=self.extra_sources,
@@ -106,6 +118,7 @@ class Build:
             build_number=plan.build_number,
             ptx_from={str(real): str(virtual) for real, virtual in plan.ptx_from.items()},
             settings=tuple(map(plan.expand, plan.recipe.build.settings)),
+            build_platform=locks.toolchain.build_platform or "",
         )
 
 
@@ -124,11 +137,12 @@ def lock_stack(
     pythons: Sequence[str],
     with_image: bool,
     ctx: Context,
+    platform: Platform = DEFAULT_PLATFORM,
 ) -> None:
     """Lock `recipes` and their sources; with none, every recipe that suits the stack."""
     pythons = pythons or stack_file.stack.pythons
-    check_stack(stack_file.stack, pythons, known_toolkit(stack_file.stack.cuda))
-    locker = Locker(stack_file, DEFAULT_PLATFORM, ctx, refresh_stale=True)
+    check_stack(stack_file.stack.on(platform), pythons, known_toolkit(stack_file.stack.cuda))
+    locker = Locker(stack_file, platform, ctx, refresh_stale=True)
     for python in pythons:
         if not recipes:
             locker.python(python)
@@ -136,17 +150,18 @@ def lock_stack(
             try:
                 if not recipes:
                     recipe_file.recipe.pin_for(stack_file.stack)
+                recipe_file.recipe.check_platform(platform)
                 own = recipe_file.with_own_locks(stack_file)
                 replace(locker, stack_file=own).locks(recipe_file, python)
-            except (NoPin, Unresolvable) as error:
+            except (Unsuited, Unresolvable) as error:
                 if recipes:
                     raise
                 ctx.events.note(f"Not locked: {recipe_file.name} for Python {python}. {error}")
     for recipe_file in recipes:
         with suppress(NoPin):  # it may be meant for --ref
-            _resolve_sources(make_plan(recipe_file, stack_file), ctx)
+            _resolve_sources(make_plan(recipe_file, stack_file, platform=platform), ctx)
     if with_image:
-        locker.image()
+        locker.native.image()
 
 
 @dataclass(frozen=True)
@@ -163,46 +178,46 @@ class Locker:
 
     def locks(self, recipe_file: RecipeFile, python: str) -> Locks:
         base, toolchain = self.python(python), self.toolchain()
-        return Locks(toolchain, base, self.recipe(recipe_file, base, toolchain))
+        recipe, native = self.recipe(recipe_file, base, toolchain), None
+        if self.platform.is_cross:
+            native = self.native.locks(recipe_file, python).environment("build")
+        return Locks(toolchain, base, recipe, native)
+
+    @property
+    def native(self) -> "Locker":
+        """The same, for this machine's platform."""
+        return replace(self, platform=DEFAULT_PLATFORM)
 
     def toolchain(self) -> Lock:
-        stack, subdir = self.stack_file.stack, self.platform.conda_subdir
-        request: Specs = {
-            "tools": (
-                f"gcc_impl_{subdir} {stack.gcc}.*",
-                f"gxx_impl_{subdir} {stack.gcc}.*",
-                f"sysroot_{subdir} {stack.glibc}.*",
-                "ccache >=4.12.3",  # no build uses it, but every lock and record names it
-                "patchelf",
-                *SHELL_TOOLS,
-            ),
-            "sandbox": ("bubblewrap",),
-            "cuda": components.usual_toolkit(stack),
-        }
+        stack, platform = self.stack_file.stack, self.platform
+        check_platform(stack, platform)
+        request = components.toolchain_request(stack, platform)
 
         def resolve() -> Lock:
-            from_pypi = ["cuda"] if components.is_from_pypi(stack) else []
+            from_conda = {}
+            from_pypi: dict[str, tuple[PypiPackage, ...]] = {}
+            for group, specs in request.items():
+                where = platform if group in ("cuda", "system") else DEFAULT_PLATFORM
+                if group.endswith("cuda") and components.is_from_pypi(stack):
+                    held = from_pypi.get("cuda", ())
+                    from_pypi[group] = pypi.resolve(specs, stack.pythons[0], where, self.ctx, held)
+                else:
+                    glibc = LATER_GLIBC if group == "emulator" else stack.glibc
+                    from_conda[group] = conda.solve(specs, where, glibc, self.ctx)
             return Lock(
-                platform=self.platform.name,
+                platform=platform.name,
+                build_platform=DEFAULT_PLATFORM.name if platform.is_cross else None,
                 request=request,
-                conda={
-                    group: self._from_conda(specs)
-                    for group, specs in request.items()
-                    if group not in from_pypi
-                },
-                pypi={
-                    g: pypi.resolve(request[g], stack.pythons[0], self.platform, self.ctx)
-                    for g in from_pypi
-                },
+                conda=from_conda,
+                pypi=from_pypi,
             )
 
-        return self._read_or_create("toolchain", request, resolve)
+        return self._read_or_create(platform.toolchain_lock, request, resolve)
 
     def python(self, python: str) -> LockedPython:
-        stack, source = (
-            self.stack_file.stack,
-            self.stack_file.torch_source(python, self.built_torch),
-        )
+        stack = self.stack_file.stack
+        check_platform(stack, self.platform)
+        source = self.stack_file.torch_source(python, self.platform, self.built_torch)
         abi = f"cp{python.replace('.', '')}"
         request: Specs = {
             "python": (f"python {python}.*", f"python_abi {python}.* *_{abi}"),
@@ -217,11 +232,14 @@ class Locker:
                 platform=self.platform.name,
                 request=request,
                 pypi={"torch": torch},
-                conda={"python": self._from_conda(request["python"])},
+                conda={"python": self._from_conda(request["python"], self.platform)},
             )
 
         lock = self._read_or_create(f"python{python}", request, resolve)
         base = LockedPython(self.platform, python, lock.conda["python"], lock.pypi["torch"], source)
+        if self.platform.is_cross:
+            qemu, native = self.toolchain().conda["emulator"], self.native.python(python)
+            base = replace(base, emulation=Emulation(qemu, native.interpreter))
         if wheel := self.built_torch:
             version = str(parse_wheel_filename(wheel.name)[1])
             return base.plus(
@@ -268,7 +286,7 @@ class Locker:
         extra: Specs = {
             "conda": recipe.build.conda,
             "cuda-pypi": components.from_pypi(stack, recipe.cuda.components),
-            "cuda-conda": components.from_conda(stack, recipe.cuda.components, self.platform),
+            "cuda-conda": components.from_conda(stack, recipe.cuda.components),
         }
         request = wanted | {group: asked for group, asked in extra.items() if asked}
 
@@ -276,7 +294,7 @@ class Locker:
             from_pypi = {group: self._beyond(base, asked) for group, asked in wanted.items()}
             from_conda = {}
             if asked := extra["conda"]:
-                from_conda["build"] = self._from_conda(asked)
+                from_conda["build"] = self._from_conda(asked, self.platform)
             if asked := extra["cuda-pypi"]:
                 usual = toolchain.pypi["cuda"]
                 from_pypi["cuda"] = pypi.resolve(asked, base.python, self.platform, self.ctx, usual)
@@ -284,7 +302,7 @@ class Locker:
                 held = [
                     f"{p.name} =={p.version} {p.build}" for p in toolchain.conda.get("cuda", ())
                 ]
-                from_conda["cuda"] = self._from_conda([*asked, *held])
+                from_conda["cuda"] = self._from_conda([*asked, *held], FIRST_PLATFORM)
             return Lock(
                 platform=self.platform.name, request=request, pypi=from_pypi, conda=from_conda
             )
@@ -292,8 +310,8 @@ class Locker:
         own = replace(self, stack_file=recipe_file.locked_with(self.stack_file))
         return own._read_or_create(f"python{base.python}-{recipe_file.name}", request, resolve)
 
-    def _from_conda(self, specs: Iterable[str]) -> tuple[CondaPackage, ...]:
-        return conda.solve(specs, self.platform, self.stack_file.stack.glibc, self.ctx)
+    def _from_conda(self, specs: Iterable[str], platform: Platform) -> tuple[CondaPackage, ...]:
+        return conda.solve(specs, platform, self.stack_file.stack.glibc, self.ctx)
 
     def _beyond(self, base: LockedPython, requirements: tuple[str, ...]) -> tuple[PypiPackage, ...]:
         """What `requirements` add to `base`. Only a package that they bound may be replaced."""
@@ -318,7 +336,7 @@ class Locker:
                     "Run `cuwheels lock` with the same recipe, --stack and --python.",
                 )
         elif self.stack_file.lock_dir:  # a project starts from a copy of the stack's own
-            usual = replace(self.stack_file, lock_dir=None).read_lock(name, self.platform)
+            usual = self.stack_file.any_lock(name, self.platform)
             if usual and usual.request == request:
                 _save_lock(path, usual)
                 self.ctx.events.note(f"Wrote {path}")
@@ -360,17 +378,20 @@ def refuse_unlocked(plan: Plan) -> None:
     """Refuse a plan whose locks each machine would make for itself."""
     python, stack = f"python{plan.python}", plan.stack_file
     own = f"{python}-{plan.name}"
-    places = {
-        "toolchain": [stack],
-        python: [stack],
-        own: [stack, plan.recipe_file.locked_with(stack)],
-    }
-    if not all(any(s.read_lock(name, plan.platform) for s in places[name]) for name in places):
-        command = f"cuwheels lock {plan.name} --stack {stack.name} --python {plan.python}"
-        raise BadInput(
-            f"{stack.name} has no lock for {plan.name} and Python {plan.python}.",
-            f"Run `{command}`, and commit what it writes.",
-        )
+    for platform in {plan.platform, DEFAULT_PLATFORM}:
+        places = {
+            platform.toolchain_lock: [stack],
+            python: [stack],
+            own: [stack, plan.recipe_file.locked_with(stack)],
+        }
+        if not all(any(s.read_lock(name, platform) for s in places[name]) for name in places):
+            command = f"cuwheels lock {plan.name} --stack {stack.name} --python {plan.python}"
+            if plan.platform.is_cross:
+                command += f" --platform {plan.platform.name}"
+            raise BadInput(
+                f"{stack.name} has no lock for {plan.name} and Python {plan.python}.",
+                f"Run `{command}`, and commit what it writes.",
+            )
 
 
 def _resolve_sources(plan: Plan, ctx: Context) -> tuple[Pin, dict[str, ResolvedRef]]:

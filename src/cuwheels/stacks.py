@@ -22,7 +22,8 @@ from cuwheels.model.facts import (
     torch_index,
 )
 from cuwheels.model.record import TorchBuild
-from cuwheels.model.stack import Stack, check_stack, why_not_compiled
+from cuwheels.model.stack import PlatformTable, Stack, check_stack, why_not_compiled
+from cuwheels.platforms import DEFAULT_PLATFORM, FIRST_PLATFORM, Platform
 from cuwheels.userenv.environment import UserEnv
 from cuwheels.wheel.archive import require_own_name
 
@@ -34,6 +35,7 @@ def new_stack(
     index: str | None = None,
     gpus: Sequence[Arch] = (),
     gcc: str | None = None,
+    platforms: Sequence[Platform] = (DEFAULT_PLATFORM,),
 ) -> Stack:
     """Make a stack, or raise if it cannot work. `torch` is a version, or wheel files and URLs."""
     default = load_stack(DEFAULT_STACK).stack
@@ -42,8 +44,9 @@ def new_stack(
         versions, own_pythons = zip(*map(_wheel_facts, torch), strict=True)
         if len(set(versions)) > 1:
             raise BadInput("The torch wheels have different versions.", "Give one torch.")
+        own = list(dict.fromkeys(own_pythons))
         wheels = [w if "://" in w else str(Path(w).absolute()) for w in torch]
-        fields |= {"torch": versions[0], "torch-wheels": wheels, "pythons": pythons or own_pythons}
+        fields |= {"torch": versions[0], "torch-wheels": wheels, "pythons": pythons or own}
     else:
         fields |= {"torch": _one_version(torch), "pythons": pythons or default.pythons[:1]}
     fields["torch-index"] = index
@@ -58,10 +61,18 @@ def new_stack(
         raise BadInput(f"The stack cannot serve those GPUs: {reason}.", "Choose another --cuda.")
     usual_gpus = [gpu for gpu in default.gpus if not why_not_compiled(gpu, stack, toolkit)]
     usual_gcc = min(int(default.gcc), toolkit.newest_gcc) if toolkit else default.gcc
-    fields |= {"gpus": gpus or usual_gpus, "gcc": gcc or str(usual_gcc)}
+    fields |= {"gpus": usual_gpus, "gcc": str(usual_gcc)}
+    fields |= _for_platforms({"gpus": gpus, "gcc": gcc}, platforms)
     stack = validate("The new stack", fields, Stack)
     check_stack(stack, stack.pythons, toolkit)
     return stack
+
+
+def _for_platforms(choices: dict[str, object], platforms: Sequence[Platform]) -> dict[str, object]:
+    """The fields of a stack that apply a user's choices on these platforms."""
+    given = {key: value for key, value in choices.items() if value}
+    tables = {each.name: given for each in platforms if given and each != FIRST_PLATFORM}
+    return (given if FIRST_PLATFORM in platforms else {}) | {"platform": tables}
 
 
 def stack_name(stack: Stack) -> str:
@@ -69,8 +80,12 @@ def stack_name(stack: Stack) -> str:
 
 
 def as_toml(stack: Stack) -> str:
-    fields = stack.model_dump(exclude={"gpus"}, exclude_defaults=True)
-    return tomli_w.dumps(fields | {"gpus": " ".join(map(str, stack.gpus))})
+    def table(model: Stack | PlatformTable) -> dict[str, object]:
+        fields = model.model_dump(exclude={"gpus", "platform"}, exclude_defaults=True)
+        return fields | ({"gpus": " ".join(map(str, model.gpus))} if model.gpus else {})
+
+    tables = {name: table(own) for name, own in stack.platform.items()}
+    return tomli_w.dumps(table(stack) | ({"platform": tables} if tables else {}))
 
 
 def _wheel_facts(location: str) -> tuple[str, str]:

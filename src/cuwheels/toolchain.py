@@ -11,17 +11,26 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from cuwheels.context import Context
+from cuwheels.emulation import put_under_qemu, write_bytecode
 from cuwheels.fetch import conda, pypi
-from cuwheels.files import file_digest, file_state, json_digest, write_atomically, write_script
+from cuwheels.files import (
+    file_digest,
+    file_state,
+    json_digest,
+    remove_tree,
+    write_atomically,
+    write_script,
+)
 from cuwheels.model.arch import parse_archs
 from cuwheels.model.components import STUBS
 from cuwheels.model.facts import Toolkit
 from cuwheels.model.lock import CondaPackage, Lock, LockedPython, LockedToolkit, Locks, PypiPackage
-from cuwheels.platforms import platform_named
+from cuwheels.platforms import DEFAULT_PLATFORM, FIRST_PLATFORM, Platform, platform_named
+from cuwheels.stubs import remake_stubs
 
 COMPILERS = {"cc": "gcc", "gcc": "gcc", "c++": "g++", "g++": "g++"}
 SPECS = "lib/gcc/*/*/specs"
@@ -57,7 +66,7 @@ class Installer:
         install_cuda(locks.toolkit, self.ctx)
         self.tools(locks.toolchain)
         self.prefix(locks.recipe)
-        self.python(locks.environment("build"))
+        self.build_pythons(locks)
         self.python(locks.environment("check"))
 
     def tools(self, lock: Lock) -> Path:
@@ -91,22 +100,35 @@ class Installer:
 
         return self._installed("prefix", packages, install) if packages else None
 
-    def python(self, locked: LockedPython) -> Path:
-        interpreter, wheels = locked.interpreter, locked.packages
+    def build_pythons(self, locks: Locks) -> tuple[Path, Path | None]:
+        """The environment that runs a build, and the one that a cross build compiles against."""
+        own = locks.environment("build")
+        if locks.native is None:
+            return self.python(own), None
+        target = self._installed("target", _all_of(own), partial(self._fill, own, "target"))
+        return self.python(locks.native), target
 
+    def python(self, locked: LockedPython) -> Path:
         def install(prefix: Path) -> None:
-            inside = self.container_path("python", prefix)
-            conda.install(interpreter, prefix, inside, self.ctx)
+            self._fill(locked, "python", prefix)
+            if emulation := locked.emulation:
+                native = _install_in_place("interpreter", emulation.native_interpreter, self.ctx)
+                write_bytecode(native / "bin/python", prefix)
             python = prefix / "bin/python"
-            pypi.install(
-                wheels, python, locked.platform, self.ctx, None, locked.torch_source, locked.glibc
-            )
-            _move_shebangs(prefix, inside)
             warm_up = subprocess.run([python, "-I", "-c", WARM_UP], env={}, capture_output=True)
             own = re.findall(rb"(?m) %s/(.*)$" % re.escape(bytes(prefix.resolve())), warm_up.stdout)
             (prefix / LOADED_FILE).write_bytes(b"\n".join(sorted(set(own))))
 
-        return self._installed("python", (*interpreter, *wheels), install)
+        return self._installed("python", _all_of(locked), install)
+
+    def _fill(self, locked: LockedPython, role: str, prefix: Path) -> None:
+        inside, python = self.container_path(role, prefix), prefix / "bin/python"
+        conda.install(locked.interpreter, prefix, inside, self.ctx)
+        if locked.emulation:
+            put_under_qemu(prefix, locked.emulation.qemu, locked.platform, self.ctx)
+        source, glibc = locked.torch_source, locked.glibc
+        pypi.install(locked.packages, python, locked.platform, self.ctx, None, source, glibc)
+        _move_shebangs(prefix, inside)
 
     def _installed(
         self,
@@ -138,7 +160,8 @@ def install_bubblewrap(lock: Lock, ctx: Context) -> Path:
 
 def install_system_libraries(lock: Lock, ctx: Context) -> Path:
     """glibc and the C++ runtime, without the compilers."""
-    packages = [p for p in lock.conda["tools"] if SYSTEM_PACKAGES.fullmatch(p.name)]
+    listed = lock.conda.get("system", lock.conda["tools"])
+    packages = [package for package in listed if SYSTEM_PACKAGES.fullmatch(package.name)]
     return _install_in_place("system", packages, ctx)
 
 
@@ -149,16 +172,20 @@ def install_cuda(toolkit: LockedToolkit, ctx: Context) -> Path:
         if toolkit.conda:
             conda.install(toolkit.conda, home / ".conda", home / ".conda", ctx)
         parts = (
-            _cuda_from_pypi(toolkit, home, ctx)
+            _cuda_from_pypi(toolkit.pypi, toolkit.platform, home / ".wheels", ctx)
             if toolkit.pypi
             else _cuda_from_conda(toolkit, home / ".conda")
         )
         for part in parts:
             part.rename(home / part.name)
+        if programs := toolkit.native_programs:
+            for part in _cuda_from_pypi(programs, DEFAULT_PLATFORM, home / ".native", ctx):
+                if part.name in ("bin", "nvvm"):
+                    remove_tree(home / part.name)
+                    part.rename(home / part.name)
         if toolkit.pypi and toolkit.conda:
-            shutil.copytree(
-                _stubs_in(home / ".conda", toolkit), home / "lib/stubs", dirs_exist_ok=True
-            )
+            stubs = _stubs_in(home / ".conda", toolkit, ctx)
+            shutil.copytree(stubs, home / "lib/stubs", dirs_exist_ok=True)
         (home / "lib64").symlink_to("lib")
         for library in home.glob("lib/*.so.*"):
             link = library.with_name(library.name.partition(".so.")[0] + ".so")
@@ -203,15 +230,15 @@ def ask_toolkit(lock: Lock, ctx: Context) -> Toolkit | None:
 
 def driver_stub(toolkit: LockedToolkit, ctx: Context) -> Path:
     """A directory whose libcuda.so.1 and the like let a library load where there is no driver."""
-    names = [name.format(subdir=toolkit.platform.conda_subdir) for name in STUBS.values()]
-    packages = [package for package in toolkit.conda if package.name in names]
+    packages = [package for package in toolkit.conda if package.name in STUBS.values()]
 
     def install(directory: Path) -> None:
         conda.install(packages, directory, directory, ctx)
-        for stub in _stubs_in(directory, toolkit).glob("*.so"):
+        for stub in _stubs_in(directory, toolkit, ctx).glob("*.so"):
             shutil.copy(stub, directory / f"{stub.name}.1")
 
-    return ctx.cache.installed("stub", [package.sha256 for package in packages], install)
+    kind = f"stub{toolkit.platform.suffix}"
+    return ctx.cache.installed(kind, [package.sha256 for package in packages], install)
 
 
 def _digest(tool: Path) -> str:
@@ -225,12 +252,20 @@ def _digest_in_state(tool: Path, state: object) -> str:
 
 
 def _contents(toolkit: LockedToolkit) -> object:
-    return [p.sha256 for p in toolkit.pypi] + [p.sha256 for p in toolkit.conda]
+    wheels = *toolkit.pypi, *toolkit.native_programs
+    return [p.sha256 for p in wheels] + [p.sha256 for p in toolkit.conda]
 
 
-def _cuda_from_pypi(toolkit: LockedToolkit, home: Path, ctx: Context) -> list[Path]:
-    pypi.install(toolkit.pypi, Path(sys.executable), toolkit.platform, ctx, target=home / ".wheels")
-    return list((home / ".wheels/nvidia/cu13").iterdir())
+def _all_of(locked: LockedPython) -> tuple[CondaPackage | PypiPackage, ...]:
+    qemu = locked.emulation.qemu if locked.emulation else ()
+    return *locked.interpreter, *locked.packages, *qemu
+
+
+def _cuda_from_pypi(
+    packages: Sequence[PypiPackage], platform: Platform, target: Path, ctx: Context
+) -> list[Path]:
+    pypi.install(packages, Path(sys.executable), platform, ctx, target)
+    return list((target / "nvidia/cu13").iterdir())
 
 
 def _cuda_from_conda(toolkit: LockedToolkit, prefix: Path) -> list[Path]:
@@ -241,8 +276,13 @@ def _cuda_from_conda(toolkit: LockedToolkit, prefix: Path) -> list[Path]:
     return [prefix / "bin", prefix / "nvvm", target / "include", target / "lib"]
 
 
-def _stubs_in(prefix: Path, toolkit: LockedToolkit) -> Path:
-    return prefix / "targets" / toolkit.platform.cuda_target / "lib/stubs"
+def _stubs_in(prefix: Path, toolkit: LockedToolkit, ctx: Context) -> Path:
+    """Where the driver's stubs are. They are locked for one platform, and remade for others."""
+    stubs = prefix / "targets" / FIRST_PLATFORM.cuda_target / "lib/stubs"
+    if toolkit.platform != FIRST_PLATFORM:
+        tools = Installer(ctx, lambda role, host: host).tools(toolkit.toolchain)
+        remake_stubs(stubs, tools / "bin" / f"{toolkit.platform.triplet}-gcc")
+    return stubs
 
 
 def _install_in_place(kind: str, packages: Sequence[CondaPackage], ctx: Context) -> Path:
@@ -279,7 +319,7 @@ def _drop_implicit_rpath(prefix: Path) -> None:
 def _link_against_own_libstdcxx(prefix: Path, triplet: str) -> None:
     """Keep an older gcc from linking the newest libstdc++, and needing its symbol versions."""
     own = prefix / triplet / "lib/libstdc++.so"
-    for link in prefix.glob("lib/gcc/*/*/libstdc++.so"):
+    for link in prefix.glob(f"lib/gcc/{triplet}/*/libstdc++.so"):
         if own.exists() and link.resolve().parent == (prefix / "lib").resolve():
             link.unlink()
             link.symlink_to(os.path.relpath(own, link.parent))

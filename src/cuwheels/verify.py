@@ -16,8 +16,15 @@ from cuwheels.findings import CheckReport
 from cuwheels.machine import Hardware
 from cuwheels.model.lock import Lock, Locks
 from cuwheels.model.stack import check_python_version
-from cuwheels.origin import as_claimed, plan_for, read_origin, recipe_for, stack_for, torch_beside
-from cuwheels.platforms import DEFAULT_PLATFORM
+from cuwheels.origin import (
+    as_claimed,
+    plan_for,
+    platform_of,
+    read_origin,
+    recipe_for,
+    stack_for,
+    torch_beside,
+)
 from cuwheels.resolve import Build, Locker
 from cuwheels.runners.choose import start_runner
 from cuwheels.runners.runner import HostRunner, RunnerName
@@ -36,6 +43,8 @@ def verify_files(
 ) -> CheckReport:
     """Check any wheels as one set, by default on the stack and Python of the first."""
     origins = [read_origin(path) for path in wheels]
+    platform = platform_of(origins)
+    origins = [replace(origin, platform=platform) for origin in origins]
     stack_file = stack_for(origins[0], stack)
     own_python = next(filter(None, (origin.python for origin in origins)), None)
     python = check_python_version(python or own_python or stack_file.stack.pythons[0])
@@ -46,7 +55,6 @@ def verify_files(
         for o in origins
     ]
     plans = [dist.plan for dist in dists if dist.plan]
-    platform = plans[0].platform if plans else DEFAULT_PLATFORM
     locker = Locker(stack_file, platform, ctx, built_torch=torch)
     locks = [replace(locker, stack_file=p.stack_file).locks(p.recipe_file, python) for p in plans]
     if not locks:

@@ -58,6 +58,10 @@ def check(
         report.add("smoke test", names, [reason])
     else:
         run_smoke_tests(dists, with_stub(workspace, env.driver_stub), report)
+    if env.is_emulated:
+        message = f"{names}: GPU check not run: this machine has another processor."
+        fix = f"Run `cuwheels verify` on an {env.machine} machine with a GPU."
+        not_run = {"GPU check": Finding(Code.GPU_CHECK, message, fix, "unknown"), **not_run}
     if reason := not_run.get("GPU check"):
         report.add("GPU check", names, [reason])
     elif env.user is None:
@@ -67,7 +71,8 @@ def check(
                 report.add("GPU check", dist.name, run_gpu_check(dist, workspace, gpu))
     table = dists[0].plan.recipe.check if has_source and dists[0].plan else None
     if table and table.command:
-        workspace = workspace if machine.visible_gpus() else with_stub(workspace, env.driver_stub)
+        has_gpu = machine.visible_gpus() and not env.is_emulated
+        workspace = workspace if has_gpu else with_stub(workspace, env.driver_stub)
         findings = run_test_command(dists[0], workspace, table.command, table.seconds)
         report.add("test command", dists[0].name, findings)
     return report

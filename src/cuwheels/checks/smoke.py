@@ -13,6 +13,7 @@ from packaging.version import Version
 from cuwheels.checks.distribution import Distribution
 from cuwheels.checks.linking import check_linking
 from cuwheels.checks.target_env import TargetEnv
+from cuwheels.emulation import SLOWDOWN, is_under_qemu
 from cuwheels.fetch import pypi
 from cuwheels.files import write_atomically
 from cuwheels.findings import CheckReport, Code, Finding, errors_in
@@ -196,6 +197,8 @@ def _run(
 ) -> tuple[int, Explanation | None]:
     # NVML numbers GPUs in this order.
     workspace = workspace.with_env({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
+    if is_under_qemu(workspace.host_path("python")):
+        seconds *= SLOWDOWN
     deadline = time.monotonic() + seconds
 
     def tick() -> None:

@@ -31,6 +31,12 @@ def check_platform(dist: Distribution, env: TargetEnv) -> Iterator[Finding]:
         where = f"{dist.name}: {binary.path}"
         if binary.machine != platform.elf_machine:
             yield Finding(Code.PYTHON_TAG, f"{where} is for {binary.machine}.", env.rebuild(dist))
+        elif binary.page_size and binary.page_size < platform.largest_page:
+            yield Finding(
+                Code.CPU_FEATURES,
+                f"{where} does not load with pages of {platform.largest_page // 1024} KiB.",
+                f"Link it with -Wl,-z,max-page-size={platform.largest_page}.",
+            )
         if binary.isa_level > 1:
             level = f"{platform.isa_level_prefix}{binary.isa_level}"
             message = f"{where} needs {level}, which not every processor has."

@@ -19,6 +19,7 @@ from cuwheels.catalog import recipe_names
 from cuwheels.checks.distribution import Distribution
 from cuwheels.checks.loader import Library, Loader, SystemLibraries, library_at
 from cuwheels.context import Context
+from cuwheels.emulation import real_interpreter
 from cuwheels.errors import Unresolvable
 from cuwheels.fetch import pypi
 from cuwheels.findings import Code, Finding
@@ -26,16 +27,14 @@ from cuwheels.machine import Hardware
 from cuwheels.model.base import as_version
 from cuwheels.model.components import STUBS
 from cuwheels.model.facts import comes_with_torch
-from cuwheels.model.lock import LockedPython, Locks
-from cuwheels.platforms import Platform
+from cuwheels.model.lock import LATER_GLIBC, LockedPython, Locks
+from cuwheels.platforms import DEFAULT_PLATFORM, Platform
 from cuwheels.runners.runner import Runner
 from cuwheels.runners.workspace import Workspace, python_workspace, site_packages
 from cuwheels.toolchain import Installer, driver_stub, install_system_libraries, loaded_by_torch
 from cuwheels.userenv.environment import ImportedTorch, ImportResult, Probe, UserEnv, output_of
 from cuwheels.wheel.elf import Binary
 from cuwheels.wheel.manylinux import allows, claimed_policy, manylinux_policies
-
-LATER_GLIBC = "2.34"
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +79,10 @@ class TargetEnv:
         paths = [*sorted(self.site_packages.rglob("*.so*")), *self.added_libraries]
         return {path.name: path for path in paths}
 
+    @property
+    def is_emulated(self) -> bool:
+        return self.user is None and self.machine != DEFAULT_PLATFORM.machine
+
     def loader_for(self, dist: Distribution) -> Loader:
         return Loader(self.interpreter, self.loaded, self.system_for(dist), self.added_libraries)
 
@@ -121,8 +124,8 @@ def locked_env(
     prefix = Installer(ctx, runner.container_path).python(locked)
     system = install_system_libraries(toolchain, ctx)
     # Users have the policy's libraries and the packages', but not those of our conda Python.
-    python = library_at(prefix / "bin/python")
-    with_stub = (each.toolkit for each in locks if _needs_driver(each, base.platform))
+    python = library_at(real_interpreter(prefix))
+    with_stub = (each.toolkit for each in locks if _needs_driver(each))
     return TargetEnv(
         ctx,
         base.platform.machine,
@@ -161,10 +164,10 @@ def is_met(requirement: Requirement, version: str | None) -> bool:
     return bool(version and as_version(version) and requirement.specifier.contains(version, True))
 
 
-def _needs_driver(locks: Locks, platform: Platform) -> bool:
+def _needs_driver(locks: Locks) -> bool:
     """Whether the recipe links the driver, and so cannot be imported without a stub of it."""
-    stub = STUBS["driver"].format(subdir=platform.conda_subdir)
-    return any(spec.startswith(stub) for spec in locks.recipe.request.get("cuda-conda", ()))
+    specs = locks.recipe.request.get("cuda-conda", ())
+    return any(spec.startswith(STUBS["driver"]) for spec in specs)
 
 
 def _with_dependencies(

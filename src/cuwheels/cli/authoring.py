@@ -1,6 +1,7 @@
 """The commands that write recipes, stacks and locks: `new`, `lock` and `outdated`."""
 
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +22,7 @@ from cuwheels.model.arch import parse_archs
 from cuwheels.model.stack import check_python_version
 from cuwheels.plan import GpuRequest
 from cuwheels.planner import Request, with_own_matrix
+from cuwheels.platforms import DEFAULT_PLATFORM, parse_platforms
 from cuwheels.resolve import lock_stack
 from cuwheels.runners.runner import RunnerName
 from cuwheels.source_tree.repository import find_recipe
@@ -54,7 +56,8 @@ def new(
     Example: `cuwheels new mamba-ssm --out recipes`
     """
     stack_file = load_stack(stack)
-    gpus = parse_archs(archs, machine.gpu_capabilities) if archs else stack_file.stack.gpus[:1]
+    usual = stack_file.stack.on(DEFAULT_PLATFORM).gpus[:1]
+    gpus = parse_archs(archs, machine.gpu_capabilities) if archs else usual
     with Display() as display:
         draft = draft_recipe(source, ref, ctx := Context(events=display))
         path = write_new_recipe(draft, out, stack_file, ctx)
@@ -82,6 +85,7 @@ def lock(
     torch_index: Annotated[str | None, Parameter(help="Its index for torch, if not PyPI.")] = None,
     archs: Annotated[str | None, Parameter(help="The GPUs that it serves.")] = None,
     gcc: Annotated[str | None, Parameter(help="Its gcc version.")] = None,
+    platform: options.PlatformsOption = (),
     runner: Annotated[
         RunnerName,
         Parameter(
@@ -98,10 +102,11 @@ def lock(
 
     Example: `cuwheels lock --torch 2.13.0 --cuda 13.3 --python 3.12 3.13`
     """
-    pythons = tuple(map(check_python_version, python))
+    pythons, platforms = tuple(map(check_python_version, python)), parse_platforms(platform)
     if torch and cuda:
         gpus = parse_archs(archs, machine.gpu_capabilities) if archs else ()
-        stack_file = place_stack(new_stack(torch, cuda, pythons, torch_index, gpus, gcc), stack)
+        made = new_stack(torch, cuda, pythons, torch_index, gpus, gcc, platforms)
+        stack_file = place_stack(made, stack)
     elif torch or cuda or torch_index or archs or gcc:
         raise BadInput("A new stack needs both --torch and --cuda.", "See `cuwheels matrix`.")
     else:
@@ -111,15 +116,16 @@ def lock(
         ctx = Context(events=display)
         named = [find_recipe(name, ctx) for name in recipes]
         own = [each for each in named if each.lock_dir]
-        for recipe_file in own:
+        for recipe_file, on in product(own, platforms):
             wanted = with_own_matrix(Request(pythons=pythons), recipe_file)
             listed = () if stack or torch else wanted.stacks
             for each in [load_stack(name) for name in listed] or [stack_file]:
                 placed = recipe_file.with_own_locks(each)
-                lock_stack(placed, [recipe_file], wanted.pythons, with_image, ctx)
+                lock_stack(placed, [recipe_file], wanted.pythons, with_image, ctx, on)
         others = [each for each in named if not each.lock_dir]
         if others or not own:
-            lock_stack(stack_file, others, pythons, with_image, ctx)
+            for on in platforms:
+                lock_stack(stack_file, others, pythons, with_image, ctx, on)
     for recipe_file in own:
         show(str(recipe_file.lock_dir))
     if others or not own:

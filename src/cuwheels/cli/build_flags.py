@@ -16,7 +16,9 @@ from cuwheels.cli import options
 from cuwheels.cli.display import Display
 from cuwheels.compiler.remote import open_remote
 from cuwheels.context import Context
+from cuwheels.errors import BadInput
 from cuwheels.planner import Request
+from cuwheels.platforms import DEFAULT_PLATFORM, parse_platforms
 from cuwheels.units import parse_size
 from cuwheels.userenv.environment import read_user_env
 
@@ -35,6 +37,7 @@ class PlanFlags:
         tuple[str, ...],
         Parameter(help="Python versions, such as 3.12,3.13. By default, the stack's first."),
     ] = ()
+    platform: options.PlatformsOption = ()
     archs: options.ArchsOption = None
     variant: Annotated[str, Parameter(help="A named trim or extension of the recipe.")] = ""
     ref: options.RefOption = None
@@ -57,6 +60,10 @@ class PlanFlags:
     ] = 0
 
     def request(self, recipes: Sequence[str], reads_variable: bool = True) -> Request:
+        platforms = parse_platforms(self.platform)
+        if self.env and platforms != [DEFAULT_PLATFORM]:
+            fix = "Leave out --platform, or else --env, --install and --quick."
+            raise BadInput(f"{self.env} runs on {DEFAULT_PLATFORM.name}.", fix)
         return Request(
             recipes,
             self.stack,
@@ -69,6 +76,7 @@ class PlanFlags:
             read_user_env(self.env) if self.env else None,
             self.build_number,
             machine.driver_branch(self.driver) if self.driver else None,
+            platforms,
         )
 
 

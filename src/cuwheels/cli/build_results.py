@@ -40,6 +40,8 @@ def describe_outcome(outcome: BuildOutcome) -> dict[str, object]:
 
 def show_plan(plan: Plan, ctx: Context) -> None:
     show(f"{plan.name} {plan.version} for Python {plan.python}, on {plan.stack_file.name}")
+    if plan.platform.is_cross:
+        show(f"  Platform: {plan.platform.name}, as a cross build. Its checks run under QEMU.")
     show(f"  Source: {source_of(plan)}")
     show(f"  GPUs from {plan.gpus_from}:")
     rows = []
@@ -87,6 +89,7 @@ def describe_plan(plan: Plan) -> dict[str, object]:
         "version": plan.version,
         "stack": plan.stack_file.name,
         "python": plan.python,
+        "platform": plan.platform.name,
         "targets": [target.sm for target in plan.cubins],
         "ptx": [target.compute for target in plan.ptx],
         "variant": plan.variant or None,

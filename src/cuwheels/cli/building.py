@@ -34,6 +34,7 @@ from cuwheels.matrix import BuildOutcome
 from cuwheels.model.arch import dialects, parse_archs
 from cuwheels.plan import Plan
 from cuwheels.planner import Request, Skipped, plan_all, plan_named, plan_suitable
+from cuwheels.platforms import DEFAULT_PLATFORM
 from cuwheels.prepare import prefetch, shell_toolchain
 from cuwheels.project.files import read_project
 from cuwheels.project.keep import Keeping, require_listing
@@ -237,7 +238,8 @@ def env(
     Example: `eval "$(cuwheels env --archs 8.6)"`
     """
     stack_file = load_stack(stack)
-    gpus = parse_archs(archs, machine.gpu_capabilities) if archs else stack_file.stack.gpus
+    gpus = parse_archs(archs, machine.gpu_capabilities) if archs else ()
+    gpus = gpus or stack_file.stack.on(DEFAULT_PLATFORM).gpus
     with Display() as display:
         cuda, compilers = shell_toolchain(stack_file, Context(events=display, offline=offline))
     values = {
@@ -265,6 +267,8 @@ def _needs(path: Path, request: Request, ctx: Context) -> Needs:
             "The project decides the torch and the versions.",
             "Leave out --env, --install, --quick, --ref, --source and --variant.",
         )
+    if len(request.platforms) > 1:
+        raise BadInput("A project is built for one platform at a time.", "Name only one.")
     return needs_of(read_project(path), request, ctx)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from cuwheels.platforms import PLATFORMS
 from cuwheels.runners.runner import RunnerName
 
 StackOption = Annotated[
@@ -24,6 +25,13 @@ ArchsOption = Annotated[
     Parameter(
         help="GPUs to serve, such as '8.6 9.0a', H100 or native. Wins over "
         "TORCH_CUDA_ARCH_LIST, which wins over the stack."
+    ),
+]
+PlatformsOption = Annotated[
+    tuple[str, ...],
+    Parameter(
+        help=f"The wheels' platform: {' or '.join(PLATFORMS)}; repeat for both. "
+        "By default, this machine's."
     ),
 ]
 AllOption = Annotated[bool, Parameter(name="--all", help="Every recipe that suits the stack.")]

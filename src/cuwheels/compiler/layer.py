@@ -21,6 +21,7 @@ from cuwheels.compiler.wrapper.protocol import WrapperConfig
 from cuwheels.context import Context, Events, Progress
 from cuwheels.model.lock import Lock
 from cuwheels.plan import Plan
+from cuwheels.platforms import DEFAULT_PLATFORM
 from cuwheels.runners.guard import if_killed
 from cuwheels.runners.runner import FIXED_ROOT
 from cuwheels.runners.workspace import Workspace, site_packages
@@ -126,6 +127,7 @@ def compile_layer(
             private_libstdcxx=not plan.recipe.is_torch,
             ptx_from={real.digits: virtual.digits for real, virtual in plan.ptx_from.items()},
             library_dirs=[str(prefix.inside / "lib")] if prefix else [],
+            moved_dirs=_moved_dirs(workspace),
             cxx_standard=plan.recipe.build.cxx_standard,
             has_kernels=rehearsal is None,
             is_partial=rehearsal is not None or others.share is not None,
@@ -173,13 +175,19 @@ def _path_maps(workspace: Workspace) -> list[str]:
         return []
     return [
         f"-ffile-prefix-map={workspace.container_path(role)}={FIXED_ROOT / role}"
-        for role in ("work", "python", "tools", "cuda", "prefix")
+        for role in ("work", "python", "tools", "cuda", "prefix", "target")
         if role in workspace.mounts
     ]
 
 
+def _moved_dirs(workspace: Workspace) -> dict[str, str]:
+    """A cross build's script names the headers and libraries of the Python that runs it."""
+    own, target = workspace.container_path("python"), workspace.target.inside
+    return {} if own == target else {str(own): str(target)}
+
+
 def _link_fixed_dirs(workspace: Workspace, python: str) -> dict[str, str]:
-    prefix = workspace.container_path("python")
+    prefix = workspace.target.inside
     links = {
         "site-packages": site_packages(prefix, python),
         "python-include": prefix / f"include/python{python}",
@@ -207,7 +215,7 @@ def _with_wrappers(workspace: Workspace, config: WrapperConfig) -> Workspace:
         f"from wrapper.fork_server import main\nmain({str(there)!r})\n"
     )
     if not (here / "client").exists():
-        gcc = workspace.container_path("tools") / "bin/gcc"
+        gcc = workspace.container_path("tools") / f"bin/{DEFAULT_PLATFORM.triplet}-gcc"
         workspace.run("The toolchain probe", gcc, "wrapper/client.c", "-o", "client", cwd="wrapper")
     return replace(workspace, launcher=(workspace.python, "-IS", there))
 

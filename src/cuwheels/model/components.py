@@ -1,18 +1,25 @@
-"""The parts of a CUDA toolkit, and the packages that hold them."""
+"""The parts of a toolchain and its CUDA toolkit, and the packages that hold them."""
 
 from collections.abc import Iterable
 from typing import Literal
 
+from cuwheels.model.lock import LATER_GLIBC
 from cuwheels.model.stack import Stack
-from cuwheels.platforms import Platform
+from cuwheels.platforms import DEFAULT_PLATFORM, FIRST_PLATFORM, Platform
 
+# The host's programs are kept off PATH, so the usual shell tools come from the lock too.
+SHELL_TOOLS = ("bash", "coreutils", "findutils", "git", "grep", "make", "sed")
 Component = Literal["cufft", "cufile", "cupti", "driver", "nvjpeg", "nvml", "nvtx", "profiler"]
 # The packages with a stub of one of the driver's libraries.
-STUBS: dict[Component, str] = {"driver": "cuda-driver-dev_{subdir}", "nvml": "cuda-nvml-dev"}
+STUBS: dict[Component, str] = {
+    "driver": f"cuda-driver-dev_{FIRST_PLATFORM.conda_subdir}",
+    "nvml": "cuda-nvml-dev",
+}
 # torch's CUDA headers include those of cuBLAS, cuSPARSE and cuSOLVER.
 _USUAL_EXTRAS = (
     "cccl,crt,cublas,cudart,cuobjdump,curand,cusolver,cusparse,nvcc,nvdisasm,nvjitlink,nvrtc,nvvm"
 )
+_COMPILER_EXTRAS = "cuobjdump,nvcc,nvdisasm,nvvm"
 _USUAL_CONDA = (
     *("cuda-nvcc-impl", "cuda-cuobjdump", "cuda-nvdisasm", "cuda-nvrtc-dev"),
     *("libcublas-dev", "libcurand-dev", "libcusolver-dev", "libcusparse-dev"),
@@ -39,21 +46,45 @@ def usual_toolkit(stack: Stack) -> tuple[str, ...]:
     return (f"cuda-version {stack.cuda}.*", *_USUAL_CONDA)
 
 
+def toolchain_request(stack: Stack, platform: Platform) -> dict[str, tuple[str, ...]]:
+    """By group. "cuda" and "system" are for `platform`, and the others run on this machine."""
+    subdir, gcc = platform.conda_subdir, stack.on(platform).gcc
+    sysroot = f"sysroot_{subdir} {stack.glibc}.*"
+    compilers = f"gcc_impl_{subdir} {gcc}.*", f"gxx_impl_{subdir} {gcc}.*", sysroot
+    # No build uses it, but that platform's locks and records have always named it.
+    ccache = ("ccache >=4.12.3",) if platform == FIRST_PLATFORM else ()
+    request = {
+        "tools": (*compilers, *ccache, "patchelf", *SHELL_TOOLS),
+        "sandbox": ("bubblewrap",),
+        "cuda": usual_toolkit(stack),
+    }
+    if not platform.is_cross:
+        return request
+    own = DEFAULT_PLATFORM.conda_subdir
+    native_gcc = (
+        f"gcc_impl_{own} {stack.on(DEFAULT_PLATFORM).gcc}.*",
+        f"sysroot_{own} {stack.glibc}.*",
+    )
+    return request | {
+        "tools": (*request["tools"], *native_gcc),
+        "native-cuda": (_with_extras(stack, _COMPILER_EXTRAS),),
+        "emulator": (f"qemu-execve-{platform.machine}", f"sysroot_{subdir} {LATER_GLIBC}.*"),
+        "system": (sysroot, "libstdcxx", "libgcc", "libzlib"),
+    }
+
+
 def from_pypi(stack: Stack, components: Iterable[Component]) -> tuple[str, ...]:
     extras = sorted(set(components) - {"driver"})
     return (_with_extras(stack, ",".join(extras)),) if extras and is_from_pypi(stack) else ()
 
 
-def from_conda(
-    stack: Stack, components: Iterable[Component], platform: Platform
-) -> tuple[str, ...]:
-    names = {key: name.format(subdir=platform.conda_subdir) for key, name in _ON_CONDA.items()}
+def from_conda(stack: Stack, components: Iterable[Component]) -> tuple[str, ...]:
     if not is_from_pypi(stack):
-        packages = [names[component] for component in sorted(components)]
+        packages = [_ON_CONDA[component] for component in sorted(components)]
         return (f"cuda-version {stack.cuda}.*", *packages) if packages else ()
     # PyPI has no stubs, and conda-forge's may lag. An older one only lacks the newest calls.
     major, minor = stack.cuda_release
-    stubs = (names[component] for component in STUBS if component in components)
+    stubs = (STUBS[component] for component in STUBS if component in components)
     return tuple(f"{package} >={major},<{major}.{minor + 1}" for package in stubs)
 
 

@@ -10,6 +10,8 @@ from cuwheels.model.base import Model, Sha256, Word
 from cuwheels.platforms import Platform, platform_named
 
 OLDEST_GLIBC = "2.28"
+# For a dependency that has no wheel for the oldest.
+LATER_GLIBC = "2.34"
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,23 @@ class PypiPackage(Model):
 class Lock(Model):
     format: Literal[1] = 1
     platform: str
+    build_platform: str | None = None
+    """Of a cross toolchain: where its programs run."""
     request: dict[str, tuple[str, ...]]
     """What was asked for, by group, so that a lock that no longer fits is noticed."""
     conda: dict[str, tuple[CondaPackage, ...]] = Field(default={})
     pypi: dict[str, tuple[PypiPackage, ...]] = Field(default={})
     digest: Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")] | None = None
     """Of a container image."""
+
+
+@dataclass(frozen=True)
+class Emulation:
+    """What it takes to run a Python for another processor."""
+
+    qemu: tuple[CondaPackage, ...]
+    native_interpreter: tuple[CondaPackage, ...]
+    """The same Python for this machine, which writes the bytecode."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,7 @@ class LockedPython:
     torch_source: TorchSource
     glibc: str = OLDEST_GLIBC
     """The newest that a package's wheel may need."""
+    emulation: Emulation | None = None
 
     @property
     def versions(self) -> dict[str, str]:
@@ -82,7 +96,7 @@ class LockedPython:
 
 @dataclass(frozen=True)
 class LockedToolkit:
-    platform: Platform
+    toolchain: Lock
     pypi: tuple[PypiPackage, ...]
     conda: tuple[CondaPackage, ...]
 
@@ -90,10 +104,19 @@ class LockedToolkit:
     def of(cls, *locks: Lock) -> "LockedToolkit":
         """The stack's toolkit, with the components that recipes add."""
         return cls(
-            platform_named(locks[0].platform),
+            locks[0],
             tuple(dict.fromkeys(p for lock in locks for p in lock.pypi.get("cuda", ()))),
             tuple(dict.fromkeys(p for lock in locks for p in lock.conda.get("cuda", ()))),
         )
+
+    @property
+    def platform(self) -> Platform:
+        return platform_named(self.toolchain.platform)
+
+    @property
+    def native_programs(self) -> tuple[PypiPackage, ...]:
+        """In a cross build, the nvcc that replaces the platform's own."""
+        return self.toolchain.pypi.get("native-cuda", ())
 
 
 @dataclass(frozen=True)
@@ -103,6 +126,8 @@ class Locks:
     toolchain: Lock
     base: LockedPython
     recipe: Lock
+    native: LockedPython | None = None
+    """In a cross build, the environment that runs the package's build script."""
 
     @property
     def toolkit(self) -> "LockedToolkit":

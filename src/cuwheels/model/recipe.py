@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from cuwheels.errors import BadInput, NoPin
+from cuwheels.errors import BadInput, NoPin, Unsuited
 from cuwheels.model.arch import Arch
 from cuwheels.model.base import (
     PATH_PLACEHOLDERS,
@@ -27,8 +27,8 @@ from cuwheels.model.base import (
 )
 from cuwheels.model.components import Component
 from cuwheels.model.sources import ExtraSource, OneGroupPattern, Pin
-from cuwheels.model.stack import PYTHON_VERSION, Stack
-from cuwheels.platforms import PLATFORMS, Platform
+from cuwheels.model.stack import PYTHON_VERSION, PlatformName, Stack
+from cuwheels.platforms import FIRST_PLATFORM, PLATFORMS, Platform
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -39,12 +39,6 @@ VARIANT_NAME = r"^[a-z]+$"
 def _requirement(text: str) -> str:
     Requirement(Template(text).substitute(dict.fromkeys(STACK_PLACEHOLDERS, "1")))
     return text
-
-
-def _known_platform(name: str) -> str:
-    if name not in PLATFORMS:
-        raise ValueError(f"the platforms are {', '.join(PLATFORMS)}")
-    return name
 
 
 def _safe_in_a_shell(flag: str) -> str:
@@ -77,6 +71,11 @@ class BuildTable(Model):
     """Config settings for the build backend, as `KEY=VALUE`, with placeholders."""
     cxx_standard: Literal[17, 20, 23] | None = None
     """Put this C++ standard in place of any older `-std` that the package passes to a compiler."""
+    platforms: tuple[PlatformName, ...] = tuple(PLATFORMS)
+    """The platforms that the recipe can build for."""
+    cross: bool = True
+    """False if the build runs programs that it compiles or takes from `conda`. It then works only
+    on a machine of the wheel's own platform."""
 
     @field_validator("env")
     @classmethod
@@ -204,6 +203,8 @@ class Proof(Model):
     `build` starts them with a dry run."""
     detail: str
     """Exactly what was run, and for which targets."""
+    platforms: tuple[PlatformName, ...] = (FIRST_PLATFORM.name,)
+    """Where that level holds. On any other platform the recipe counts as `not yet built`."""
 
 
 class Changes(Model):
@@ -229,7 +230,7 @@ class Override(Changes):
     """The torch versions that it is for."""
     toolkit: SpecifierText = ""
     """The CUDA versions that it is for."""
-    platform: Annotated[str, AfterValidator(_known_platform)] | None = None
+    platform: PlatformName | None = None
     """The platform that it is for, named as in a stack's `.lock` directory."""
 
 
@@ -319,6 +320,19 @@ class Recipe(Model):
             and override.platform in (None, platform.name)
         ]
         return self._changed([*changes, self.variant[variant]] if variant else changes)
+
+    def check_platform(self, platform: Platform) -> None:
+        if platform.name not in self.build.platforms:
+            raise Unsuited(
+                f"{self.name} cannot be built for {platform.name}, natively or as a cross build: "
+                f"its recipe is for {', '.join(self.build.platforms)}.",
+                "Install upstream's own wheel there.",
+            )
+        if platform.is_cross and not self.build.cross:
+            raise Unsuited(
+                f"{self.name} cannot be cross-built: its build runs programs for {platform.name}.",
+                f"Build it on a machine that runs {platform.label}.",
+            )
 
     def _changed(self, changes: Iterable[Changes]) -> "Recipe":
         recipe = self

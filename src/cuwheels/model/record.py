@@ -1,6 +1,6 @@
 """The record: what went into a wheel, stored inside it.
 
-It holds nothing about the machine, the runner or the time, which would change the wheel's bytes.
+It names no machine, runner or time, which would change the wheel's bytes.
 """
 
 import re
@@ -75,3 +75,5 @@ class Record(Model):
     ptx_from: Annotated[dict[str, str], Field(exclude_if=not_)] = Field(default={})
     """Targets that were assembled from another's PTX."""
     settings: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()
+    build_platform: Annotated[str, Field(exclude_if=not_)] = ""
+    """The platform that built it, if that is not `platform`."""

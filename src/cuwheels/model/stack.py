@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 from packaging.version import Version
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from cuwheels.errors import BadInput, Unsuited
-from cuwheels.model.arch import Arch
+from cuwheels.model.arch import Arch, parse_archs
 from cuwheels.model.base import ArchList, Model, VersionText
 from cuwheels.model.facts import (
     Pairing,
@@ -23,8 +23,26 @@ from cuwheels.model.facts import (
     pairings,
     release_of,
 )
+from cuwheels.platforms import DEFAULT_PLATFORM, FIRST_PLATFORM, PLATFORMS, Platform
 
 PYTHON_VERSION = r"^3\.[1-9][0-9]$"
+
+
+def _known_platform(name: str) -> str:
+    if name not in PLATFORMS:
+        raise ValueError(f"the platforms are {', '.join(PLATFORMS)}")
+    return name
+
+
+PlatformName = Annotated[str, AfterValidator(_known_platform)]
+GccVersion = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)*$")]
+
+
+class PlatformTable(Model):
+    gpus: ArchList | None = None
+    """The GPUs to serve there."""
+    gcc: GccVersion | None = None
+    """The gcc version there."""
 
 
 class Stack(Model):
@@ -40,7 +58,7 @@ class Stack(Model):
     """The recipe that builds this stack's torch: a name, or a path relative to the stack."""
     cuda: Annotated[str, Field(pattern=r"^(12\.[0-9]+|13\.[0-9]+(\.[0-9]+)?)$")]
     """The toolkit, such as "12.9" or "13.3". CUDA 13 may name its update, as in "13.3.0"."""
-    gcc: Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)*$")] = "13"
+    gcc: GccVersion = "13"
     """The gcc version, such as "13"."""
     glibc: Literal["2.17", "2.28", "2.34"] = "2.28"
     """The oldest glibc that wheels must run on, for their tag: `2.17`, `2.28` or `2.34`."""
@@ -52,12 +70,20 @@ class Stack(Model):
     """The GPUs to serve, such as "8.0 8.6 9.0"."""
     base_image: str = "ubuntu:24.04"
     """The container runner's base image. `CUWHEELS_BASE_IMAGE` wins over it."""
+    platform: dict[PlatformName, PlatformTable] = Field(default={})
+    """`[platform.NAME]` tables. Arm takes its GPUs and gcc from there, or else has its own."""
 
     @model_validator(mode="after")
     def _has_one_torch(self) -> Self:
         if sum(map(bool, (self.torch_index, self.torch_wheels, self.torch_recipe))) > 1:
             raise ValueError("give only one of torch-index, torch-wheels and torch-recipe")
         return self
+
+    def on(self, platform: Platform) -> "Stack":
+        """The stack with that platform's GPUs and gcc."""
+        own = self.platform.get(platform.name, PlatformTable())
+        gpus = own.gpus or (parse_archs(platform.gpus) if platform.gpus else self.gpus)
+        return self.model_copy(update={"gpus": gpus, "gcc": own.gcc or platform.gcc or self.gcc})
 
     @property
     def takes_pypi_release(self) -> bool:
@@ -105,6 +131,20 @@ def check_stack(stack: Stack, pythons: Iterable[str], toolkit: Toolkit | None) -
         raise BadInput(
             f"gcc {stack.gcc} is too new for CUDA {stack.cuda}.",
             f"Use gcc {toolkit.newest_gcc} or older.",
+        )
+
+
+def check_platform(stack: Stack, platform: Platform) -> None:
+    if stack.cuda_release[0] < platform.oldest_cuda:
+        raise Unsuited(
+            f"Wheels for {platform.name} need CUDA {platform.oldest_cuda}, not {stack.cuda}. "
+            f"{platform.why_no_older_cuda}",
+            "Choose another --stack.",
+        )
+    if platform.is_cross and platform == FIRST_PLATFORM:
+        raise Unsuited(
+            f"Wheels for {platform.name} cannot be built or checked on {DEFAULT_PLATFORM.name}.",
+            f"Use a machine that runs {platform.label}.",
         )
 
 

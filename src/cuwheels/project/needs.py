@@ -130,7 +130,8 @@ class _Decider:
             if dist is None:
                 lack = f"the index has no wheel of it for Python {python}"
                 return Decision(name, version.public, "build", lack)
-            if reason := why_unfit(dist, stack, python, asked.gpus if asked else stack.gpus):
+            gpus = asked.gpus if asked else stack.on(self.request.platform).gpus
+            if reason := why_unfit(dist, stack, python, gpus):
                 return Decision(name, version.public, "build", f"its wheel {reason}")
             verdict = "fits" if dist.libraries else "holds no compiled code, so any torch will do"
         return Decision(name, str(version), "take", f"its wheel on the index {verdict}")

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from packaging.metadata import parse_email
 
 from cuwheels.catalog import StackFile, load_recipe, load_stack, recipe_names
-from cuwheels.checks.target_env import LATER_GLIBC
 from cuwheels.context import Context
 from cuwheels.errors import BadInput, FetchFailed, Unresolvable
 from cuwheels.fetch import pypi
 from cuwheels.model.facts import comes_with_torch
-from cuwheels.model.lock import OLDEST_GLIBC, PypiPackage, TorchSource
+from cuwheels.model.lock import LATER_GLIBC, OLDEST_GLIBC, PypiPackage, TorchSource
 from cuwheels.publish.backends import Backend
 from cuwheels.publish.entries import GivenFiles
 from cuwheels.publish.offers import Offer
@@ -42,7 +41,9 @@ class DependencyResolver:
         stack = next(iter(ours.values())).stack
         stack_file = load_stack(self.given.stack(stack) or stack)
         locked = list({p.name: p for p in self._locked(offer, stack_file)}.values())
-        torch = TorchSource() if "torch" in ours else stack_file.torch_source(offer.python)
+        torch = TorchSource()
+        if "torch" not in ours:
+            torch = stack_file.torch_source(offer.python, offer.platform)
 
         def attempt(keep: list[PypiPackage], glibc: str) -> list[Package]:
             where = offer.python, offer.platform, self.ctx

@@ -33,7 +33,7 @@ _FIXES = {
 
 
 def start_runner(name: RunnerName, stack_file: StackFile, toolchain: Lock, ctx: Context) -> Runner:
-    image = stack_file.base_image(platform_named(toolchain.platform))
+    image = stack_file.base_image(platform_named(toolchain.build_platform or toolchain.platform))
     return _Candidates(image, toolchain, ctx).choose(name)
 
 

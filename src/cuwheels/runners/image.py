@@ -21,7 +21,8 @@ from cuwheels.runners.runner import FIXED_ROOT, HostRunner, Job, Mount
 
 MARKER = ".image"
 # The image has these in place, as hard links into its cache. They stay for the user's shell.
-TOOLCHAIN_ROLES = ("cuda", "python", "tools")
+# A cross build's target is too large to copy for each command.
+TOOLCHAIN_ROLES = ("cuda", "python", "tools", "target")
 
 
 def is_in_image(root: Path = FIXED_ROOT) -> bool:

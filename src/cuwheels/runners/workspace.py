@@ -49,6 +49,11 @@ class Workspace:
     def container_path(self, role: str) -> Path:
         return self.mounts[role].inside
 
+    @property
+    def target(self) -> Mount:
+        """The Python environment whose headers and libraries the wheel is built against."""
+        return self.mounts.get("target") or self.mounts["python"]
+
     def with_dir(self, role: str, host: Path, writable: bool = False) -> "Workspace":
         mount = Mount(host, self.runner.container_path(role, host), writable)
         return replace(self, mounts=self.mounts | {role: mount})
@@ -63,7 +68,7 @@ class Workspace:
             "sources": str(self.container_path("work") / "sources"),
             "prefix": str(prefix.inside),
             "cuda_home": str(self.container_path("cuda")),
-            "site_packages": str(site_packages(self.container_path("python"), python)),
+            "site_packages": str(site_packages(self.target.inside, python)),
         }
 
     @property

@@ -52,6 +52,8 @@ class Binary:
     """Exports that only a reference with a version can bind to."""
     isa_level: int = 1
     """The instruction set level that it declares it needs."""
+    page_size: int | None = None
+    """The largest for which its segments are aligned."""
 
     @cached_property
     def cubins(self) -> frozenset[Arch]:
@@ -150,6 +152,7 @@ def read_binary(file: IO[bytes], path: str, with_device_code: bool = True) -> Bi
             exports=exports,
             hidden=hidden,
             isa_level=_isa_level(elf),
+            page_size=_page_size(elf),
         )
 
 
@@ -174,10 +177,18 @@ def fatbin_entries(elf: ELFFile) -> Iterator[FatbinEntry]:
 def _isa_level(elf: ELFFile) -> int:
     note = elf.get_section_by_name(".note.gnu.property")
     for platform in PLATFORMS.values():
-        if note and elf["e_machine"] == platform.elf_machine:
+        if note and platform.isa_property and elf["e_machine"] == platform.elf_machine:
             _, _, rest = note.data().partition(struct.pack("<II", platform.isa_property, 4))
             return max(1, int.from_bytes(rest[:4], "little").bit_length())
     return 1
+
+
+def _page_size(elf: ELFFile) -> int | None:
+    """A segment's address and its offset in the file must also be a whole number of pages apart."""
+    bits = 0
+    for segment in elf.iter_segments("PT_LOAD"):
+        bits |= segment["p_align"] | abs(segment["p_vaddr"] - segment["p_offset"])
+    return bits & -bits or None
 
 
 def _cubin_target(elf: ELFFile) -> Arch:

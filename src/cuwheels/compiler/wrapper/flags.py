@@ -114,6 +114,12 @@ def with_standard(args: list[str], oldest: int) -> list[str]:
     return list(map(raised, args))
 
 
+def with_moved_dirs(args: list[str], config: WrapperConfig) -> list[str]:
+    for own, target in config.moved_dirs.items():
+        args = [word.replace(f"{own}/", f"{target}/") for word in args]
+    return args
+
+
 def native_option(args: list[str]) -> str | None:
     """The option that asks for this machine's own processor, unless a later one overrides it."""
     chosen = dict(word.split("=", 1) for word in args if re.match("-m(arch|tune|cpu)=", word))
@@ -121,8 +127,9 @@ def native_option(args: list[str]) -> str | None:
 
 
 def newer_processor(args: list[str], config: WrapperConfig) -> str | None:
-    """The -march that counts, if not every processor of the platform meets it."""
-    option = next((word for word in reversed(args) if word.startswith("-march=")), None)
+    """The -march or -mcpu that counts, if not every processor of the platform meets it."""
+    given = (word for name in ("-march=", "-mcpu=") for word in args[::-1] if word.startswith(name))
+    option = next(given, None)
     return None if option in [f"-march={name}" for name in config.baseline_marches] else option
 
 
@@ -147,7 +154,7 @@ def targets_of(args: list[str]) -> list[str]:
 
 
 def _edited(words: list[str], config: WrapperConfig) -> list[str]:
-    kept = _without(words, THREAD_OPTIONS)
+    kept = with_moved_dirs(_without(words, THREAD_OPTIONS), config)
     kept = [word for word in kept if config.line_info or word not in LINE_INFO_FLAGS]
     if config.gencode:
         kept = _without(kept, "-gencode|--generate-code")

@@ -80,6 +80,8 @@ def _cuda_tool(name: str, tool: str, args: list[str], config: WrapperConfig) -> 
 
 def _host_compiler(tool: str, args: list[str], config: WrapperConfig) -> int:
     expanded = expand_gcc(args)
+    if config.moved_dirs:
+        args = expanded = flags.with_moved_dirs(expanded, config)
     if native := flags.native_option(expanded):
         return _refuse(
             f"error: {native} builds for this machine's own processor, so the wheel "

@@ -32,6 +32,8 @@ class WrapperConfig:
     """For a target such as "120", the one whose PTX it is assembled from."""
     library_dirs: list[str] = field(default_factory=list)
     """Every link searches these last."""
+    moved_dirs: dict[str, str] = field(default_factory=dict)
+    """In a cross build: directories for this machine, and the target's that replace them."""
     cxx_standard: int | None = None
     """The oldest that a call may ask for."""
     has_kernels: bool = True

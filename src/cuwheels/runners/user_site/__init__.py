@@ -15,9 +15,13 @@ _FINDER = {
 }
 
 
+def user_site(workspace: Workspace, python: str) -> Path:
+    return site_packages(workspace.host_path("work") / "home/.local", python)
+
+
 def fill_user_site(workspace: Workspace, python: str, repository_files: list[Path] | None) -> None:
     """Copy them there. `repository_files` are for a build that asks git for its sources."""
-    directory = site_packages(workspace.host_path("work") / "home/.local", python)
+    directory = user_site(workspace, python)
     directory.mkdir(parents=True)
     shutil.copy(_HERE / "usercustomize.py", directory)
     if repository_files is None:
