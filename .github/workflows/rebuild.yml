@@ -63,7 +63,7 @@ jobs:
 
   # A stack that builds its own torch does so once, before its packages.
   torch-shards:
-    name: ${{ matrix.job.recipe }} on ${{ matrix.job.stack }}, shard ${{ matrix.job.shard }}
+    name: ${{ matrix.job.name }} on ${{ matrix.job.stack }}, shard ${{ matrix.job.shard }}
     needs: preflight
     if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).torch.shards[0] }}
     runs-on: ubuntu-24.04
@@ -87,7 +87,7 @@ jobs:
       - uses: ./
         with:
           arguments: --pinned-only ${{ matrix.job.quoted }}
-          name: ${{ matrix.job.recipe }} ${{ matrix.job.stack }}
+          name: ${{ matrix.job.name }} ${{ matrix.job.stack }}
           part: ${{ matrix.job.part }}
           time-limit: ${{ vars.WHEELS_TIME_LIMIT || '5h20m' }}
           # What a shard has no time for is compiled by the next job.
@@ -103,7 +103,7 @@ jobs:
           earlier-artifacts: ${{ matrix.job.earlier.pattern }}
 
   torch:
-    name: ${{ matrix.job.recipe }} on ${{ matrix.job.stack }}
+    name: ${{ matrix.job.name }} on ${{ matrix.job.stack }}
     needs: [preflight, torch-shards]
     if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).torch.wheels[0] }}
     runs-on: ubuntu-24.04
@@ -114,7 +114,7 @@ jobs:
     steps: *compile
 
   shards:
-    name: ${{ matrix.job.recipe }} on ${{ matrix.job.stack }}, shard ${{ matrix.job.shard }}
+    name: ${{ matrix.job.name }} on ${{ matrix.job.stack }}, shard ${{ matrix.job.shard }}
     needs: [preflight, torch]
     if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).packages.shards[0] }}
     runs-on: ubuntu-24.04
@@ -126,7 +126,7 @@ jobs:
 
   # What a shard did not finish is compiled here.
   wheels:
-    name: ${{ matrix.job.recipe }} on ${{ matrix.job.stack }}
+    name: ${{ matrix.job.name }} on ${{ matrix.job.stack }}
     needs: [preflight, shards]
     if: ${{ !cancelled() && needs.preflight.result == 'success' && fromJSON(needs.preflight.outputs.run).packages.wheels[0] }}
     runs-on: ubuntu-24.04

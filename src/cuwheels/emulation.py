@@ -26,8 +26,9 @@ def put_under_qemu(
     interpreter = (prefix / "bin/python").resolve()
     interpreter.rename(prefix / REAL_INTERPRETER)
     top = '"${0%/*}"/..'
-    emulator = f"{top}/.qemu/bin/qemu-{platform.machine} -L {top}/.qemu/{platform.triplet}/sysroot"
-    write_script(interpreter, f'exec {emulator} -0 "$0" {top}/{REAL_INTERPRETER} "$@"')
+    emulator = f"{top}/.qemu/bin/qemu-execve-{platform.machine}"
+    sysroot = f"{top}/.qemu/{platform.triplet}/sysroot"
+    write_script(interpreter, f'exec {emulator} -L {sysroot} -0 "$0" {top}/{REAL_INTERPRETER} "$@"')
 
 
 def is_under_qemu(prefix: Path) -> bool:

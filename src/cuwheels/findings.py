@@ -33,6 +33,7 @@ class Code(StrEnum):
     NOT_FROM_SOURCE = "not-from-source"
     NOT_ISOLATED = "not-isolated"
     OUT_OF_MEMORY = "out-of-memory"
+    PAGE_SIZE = "page-size"
     PATH_LEAK = "path-leak"
     PTX_TOO_NEW = "ptx-too-new"
     PYTHON_TAG = "python-tag"

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 from cuwheels.context import Context
@@ -41,6 +41,15 @@ WARM_UP = """
 import torch
 print(open("/proc/self/maps").read(), flush=True)
 import torch.utils.cpp_extension
+"""
+# gcc 14 and later call this from most `noexcept` functions, and no libstdc++ of manylinux has it.
+CALL_TERMINATE = """
+#include <cxxabi.h>
+#include <exception>
+extern "C" [[gnu::visibility("hidden")]] void __cxa_call_terminate(void *exception) noexcept {
+    if (exception) abi::__cxa_begin_catch(exception);
+    std::terminate();
+}
 """
 # Where each tool stands in CUDA_HOME, and where it is moved to make room for its wrapper.
 # nvcc finds the others beside itself, so it stays in bin; ptxas writes its own name into cubins.
@@ -77,6 +86,7 @@ class Installer:
             conda.install(packages, prefix, self.container_path("tools", prefix), self.ctx)
             _drop_implicit_rpath(prefix)
             _link_against_own_libstdcxx(prefix, triplet)
+            _add_call_terminate(prefix, triplet)
             _add_plain_names(prefix, triplet)
 
         return self._installed("tools", packages, install)
@@ -105,7 +115,7 @@ class Installer:
         own = locks.environment("build")
         if locks.native is None:
             return self.python(own), None
-        target = self._installed("target", _all_of(own), partial(self._fill, own, "target"))
+        target = self._installed("target", _all_of(own), lambda at: self._fill(own, "target", at))
         return self.python(locks.native), target
 
     def python(self, locked: LockedPython) -> Path:
@@ -323,6 +333,19 @@ def _link_against_own_libstdcxx(prefix: Path, triplet: str) -> None:
         if own.exists() and link.resolve().parent == (prefix / "lib").resolve():
             link.unlink()
             link.symlink_to(os.path.relpath(own, link.parent))
+
+
+def _add_call_terminate(prefix: Path, triplet: str) -> None:
+    """Make `-lstdc++` link our copy of that function, and the shared library for all others."""
+    for link in prefix.glob(f"lib/gcc/{triplet}/*/libstdc++.so"):
+        if int(link.parent.name.partition(".")[0]) < 14:
+            continue
+        tool, here = f"{prefix}/bin/{triplet}-", link.parent
+        compile_it = [f"{tool}g++", "-O2", "-fPIC", "-xc++", "-c", "-", "-o", "terminate.o"]
+        subprocess.run(compile_it, input=CALL_TERMINATE.encode(), cwd=here, env={}, check=True)
+        subprocess.run([f"{tool}ar", "rcsD", "terminate.a", "terminate.o"], cwd=here, check=True)
+        link.rename(link.with_name("libstdc++.shared"))
+        link.write_text("INPUT(terminate.a libstdc++.shared)\n")
 
 
 def _move_shebangs(prefix: Path, inside: Path) -> None:

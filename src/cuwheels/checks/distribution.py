@@ -53,10 +53,11 @@ class Distribution:
         """Whether it is one of the pure Python wheels that come with a recipe's main wheel."""
         return self.plan is not None and self.name in self.plan.recipe.wheel_names[1:]
 
-    def requirements_on(self, python: str) -> list[Requirement]:
-        """Those that apply on this Python, with no extra."""
+    def requirements_on(self, python: str, machine: str) -> list[Requirement]:
+        """Those that apply on this Python and processor, with no extra."""
         version = python.removesuffix("t")
         values = {"python_version": version, "python_full_version": f"{version}.0", "extra": ""}
+        values["platform_machine"] = machine
         return [r for r in self.requirements if not r.marker or r.marker.evaluate(values)]
 
     def placed_in(self, site_packages: Path) -> dict[Path, Binary]:
@@ -82,7 +83,7 @@ def read_wheel(path: Path, plan: Plan | None = None) -> Distribution:
                 frozenset().union(*tags),
                 plan,
             )
-            found.requirements_on("3.12")  # a marker can parse and still have no value
+            found.requirements_on("3.12", "")  # a marker can parse and still have no value
         except (ValueError, LookupError, RecursionError) as error:
             raise BadInput(f"{path} has invalid metadata: {error}", "Build it again.") from None
         return replace(found, binaries=tuple(wheel.binaries(damaged)))

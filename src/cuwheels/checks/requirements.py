@@ -49,6 +49,6 @@ def unmet_requirements(
     dist: Distribution, env: TargetEnv
 ) -> Iterator[tuple[Requirement, str | None]]:
     """Yield each with the version that there is, if any."""
-    for requirement in dist.requirements_on(env.python):
+    for requirement in dist.requirements_on(env.python, env.machine):
         if not is_met(requirement, has := env.versions.get(canonicalize_name(requirement.name))):
             yield requirement, has

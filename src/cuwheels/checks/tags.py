@@ -33,7 +33,7 @@ def check_platform(dist: Distribution, env: TargetEnv) -> Iterator[Finding]:
             yield Finding(Code.PYTHON_TAG, f"{where} is for {binary.machine}.", env.rebuild(dist))
         elif binary.page_size and binary.page_size < platform.largest_page:
             yield Finding(
-                Code.CPU_FEATURES,
+                Code.PAGE_SIZE,
                 f"{where} does not load with pages of {platform.largest_page // 1024} KiB.",
                 f"Link it with -Wl,-z,max-page-size={platform.largest_page}.",
             )

@@ -177,7 +177,7 @@ def _with_dependencies(
     present, ours = locked.versions, {wheel.name for wheel in wheels}
     requirements, has_all = [], True
     for wheel in wheels:
-        for requirement in wheel.requirements_on(locked.python):
+        for requirement in wheel.requirements_on(locked.python, locked.platform.machine):
             name = canonicalize_name(requirement.name)
             if name not in ours and not (name in present and comes_with_torch(name)):
                 requirements.append(str(requirement))

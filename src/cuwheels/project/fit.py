@@ -45,12 +45,13 @@ def published_wheel(
     return read_wheel(directory / file.filename)
 
 
-def why_unfit(dist: Distribution, stack: Stack, python: str, gpus: Sequence[Arch]) -> str | None:
+def why_unfit(
+    dist: Distribution, stack: Stack, python: str, platform: Platform, gpus: Sequence[Arch]
+) -> str | None:
     """The reason, as it would follow "its wheel"."""
     torch, major = Version(stack.torch), stack.cuda_release[0]
-    pins = [
-        r.specifier for r in dist.requirements_on(python) if canonicalize_name(r.name) == "torch"
-    ]
+    required = dist.requirements_on(python, platform.machine)
+    pins = [r.specifier for r in required if canonicalize_name(r.name) == "torch"]
     if unmet := [pin for pin in pins if not pin.contains(torch, prereleases=True)]:
         return f"requires torch{unmet[0]}"
     needed = " ".join(name for binary in dist.libraries for name in binary.needed)

@@ -131,7 +131,7 @@ class _Decider:
                 lack = f"the index has no wheel of it for Python {python}"
                 return Decision(name, version.public, "build", lack)
             gpus = asked.gpus if asked else stack.on(self.request.platform).gpus
-            if reason := why_unfit(dist, stack, python, gpus):
+            if reason := why_unfit(dist, stack, python, self.request.platform, gpus):
                 return Decision(name, version.public, "build", f"its wheel {reason}")
             verdict = "fits" if dist.libraries else "holds no compiled code, so any torch will do"
         return Decision(name, str(version), "take", f"its wheel on the index {verdict}")

@@ -39,7 +39,7 @@ def ci_jobs(
     """Divide plans into CI jobs: one builds a recipe for all Pythons, after any shards."""
     groups: dict[tuple[str, str], list[Plan]] = {}
     for plan in plans:
-        groups.setdefault((plan.name, plan.stack_file.name), []).append(plan)
+        groups.setdefault((_job_name(plan), plan.stack_file.name), []).append(plan)
     wanted = [_shards_for(group[0], limits, hours) for group in groups.values()]
     share = min(1, MOST_JOBS / max(1, sum(wanted)))
     shards, wheels = [], []
@@ -66,12 +66,18 @@ def _shards_for(plan: Plan, limits: ResourceLimits, hours: float) -> int:
     return min(count, files, MOST_SHARDS) if plan.targets and count > 1 else 0
 
 
+def _job_name(plan: Plan) -> str:
+    """With the stack, this tells a job and its artifacts from all others."""
+    return plan.name + plan.platform.suffix
+
+
 def _job(plans: list[Plan], request: Request) -> Job:
     """A job, whose `arguments` make `cuwheels build` plan just these again."""
     plan, pythons = plans[0], ",".join(each.python for each in plans)
     options: dict[str, object] = {
         "stack": argument_for("stack", plan.stack_file.path),
         "python": pythons,
+        "platform": plan.platform.name if plan.platform.suffix else None,
         "archs": " ".join(map(str, plan.served_by)) if plan.gpu_origin != "stack" else None,
         "variant": plan.variant,
         "build-number": plan.build_number,
@@ -81,7 +87,9 @@ def _job(plans: list[Plan], request: Request) -> Job:
         options |= {"ref": ref, "source": request.source}
     arguments = [f"--{name}={value}" for name, value in options.items() if value]
     return {
+        "name": _job_name(plan),
         "recipe": plan.name,
+        "platform": plan.platform.name,
         "stack": plan.stack_file.name,
         "python": pythons,
         "arguments": [argument_for("recipe", plan.recipe_file.path), *arguments],

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field
 from cuwheels.errors import BadInput
 from cuwheels.model.arch import Route
 from cuwheels.model.base import Model, Sha256, SpecifierText, VersionText, Word, validate
-from cuwheels.platforms import Platform, tags_for_machine
+from cuwheels.platforms import FIRST_PLATFORM, Platform, platforms_of, tags_for_machine
 from cuwheels.text import printable
 from cuwheels.wheel.manylinux import suits_python
 
@@ -112,6 +112,11 @@ def read_listing(content: bytes | None, where: str) -> Listing:
     if version != 1:
         raise BadInput(f"{where}: {LISTING_FILE} has format {version}.", "Upgrade cuwheels.")
     return validate(f"{where}: {LISTING_FILE}", data, Listing)
+
+
+def platforms_in(entries: Iterable[IndexEntry]) -> list[Platform]:
+    """Those that the wheels were built for. Pure wheels alone count as the first platform's."""
+    return platforms_of(tag for entry in entries for tag in entry.tags) or [FIRST_PLATFORM]
 
 
 def newest(entries: Iterable[IndexEntry]) -> dict[str, IndexEntry]:

@@ -8,8 +8,8 @@ from urllib.parse import quote, urlsplit
 import tomli_w
 from packaging.version import Version
 
-from cuwheels.platforms import PLATFORMS, Platform
-from cuwheels.publish.listing import IndexEntry, Listing, newest
+from cuwheels.platforms import Platform
+from cuwheels.publish.listing import IndexEntry, Listing, newest, platforms_in
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Offer:
 
     @property
     def pylock_path(self) -> str:
-        return f"{self.index}/pylock.py{self.python.replace('.', '')}.toml"
+        return f"{self.index}/pylock.py{self.python.replace('.', '')}{self.platform.suffix}.toml"
 
     @property
     def with_torch(self) -> dict[str, IndexEntry]:
@@ -115,12 +115,12 @@ def offers_of(listing: Listing, index: str, entries: list[IndexEntry]) -> list[O
 
 
 def possible_offers(listing: Listing, index: str, entries: list[IndexEntry]) -> list[Offer]:
-    """An offer for each platform, and each Python that a wheel of the stack was built with."""
+    """An offer for each of the index's platforms, and each Python of its stack's wheels."""
     stack = entries[0].stack
     pythons = {entry.python for entry in listing.wheels if entry.python and entry.stack == stack}
     return [
         Offer(listing, index, on, python, newest(e for e in entries if e.installs_on(on, python)))
-        for on in PLATFORMS.values()
+        for on in platforms_in(entries)
         for python in sorted(pythons, key=Version)
     ]
 
@@ -132,17 +132,24 @@ def wheel_link(entry: IndexEntry, listing: Listing) -> str:
 
 def constraints(offered: list[Offer]) -> str:
     """Pin each wheel's full version, or pip would prefer any newer release on PyPI."""
-    pythons: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    offers: dict[str, dict[str, list[Offer]]] = defaultdict(lambda: defaultdict(list))
     for offer in offered:
         pins = {project: str(entry.version) for project, entry in offer.wheels.items()}
         for project, version in (
             {"torch": str(offer.built.torch)} | pins if offer.built else pins
         ).items():
-            pythons[project][version].append(offer.python)
-    lines = []
-    for project, versions in pythons.items():
+            offers[project][version].append(offer)
+    lines, names_machine = [], len({offer.platform for offer in offered}) > 1
+    for project, versions in offers.items():
         for version, named in versions.items():
-            marker = " or ".join(f'python_version == "{python}"' for python in named)
+            marker = " or ".join(_marker(offer, names_machine) for offer in named)
             pin = f"{project}=={version}"
             lines.append(f"{pin}; {marker}" if len(versions) > 1 else pin)
     return "".join(f"{line}\n" for line in lines)
+
+
+def _marker(offer: Offer, names_machine: bool) -> str:
+    python = f'python_version == "{offer.python}"'
+    return (
+        f'{python} and platform_machine == "{offer.platform.machine}"' if names_machine else python
+    )

@@ -6,14 +6,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
+from itertools import groupby
 from urllib.parse import quote
 
 import jinja2
 from packaging.version import Version
 
 from cuwheels.model.facts import gpu_examples, minimum_driver, release_of
-from cuwheels.platforms import PLATFORMS
-from cuwheels.publish.listing import IndexEntry, Listing, Served
+from cuwheels.platforms import Platform
+from cuwheels.publish.listing import IndexEntry, Listing, Served, platforms_in
 from cuwheels.publish.offers import Offer, constraints, offers_of, wheel_link
 from cuwheels.publish.pylock import Pylocks
 
@@ -25,9 +26,10 @@ BuildCommands = dict[str, str]
 
 @dataclass(frozen=True)
 class Section:
-    """One index, as people see it: only the wheels that an installer would take."""
+    """One index on one platform, as people see it: only the wheels that an installer would take."""
 
     name: str
+    platform: Platform
     offers: list[Offer]
     commands: BuildCommands
 
@@ -96,17 +98,18 @@ def markdown(
 
 
 def _sections(listing: Listing, commands: BuildCommands) -> list[Section]:
-    found = (
-        Section(n, offers_of(listing, n, entries), commands)
-        for n, entries in listing.indexes().items()
-    )
-    return sorted((section for section in found if section.offers), key=lambda s: s.name)
+    return [
+        Section(index, platform, list(offers), commands)
+        for index, entries in sorted(listing.indexes().items())
+        for platform, offers in groupby(offers_of(listing, index, entries), lambda o: o.platform)
+    ]
 
 
 def _choices(sections: list[Section]) -> list[dict[str, object]]:
     """What the page's script picks from. It only joins these words."""
     return [
         {
+            "platform": section.platform.label,
             "index": section.name,
             "torch": Version(str(built.torch)).public,
             "cuda": release_of(str(built.cuda)),
@@ -156,7 +159,7 @@ def _render(template: str, listing: Listing, pylocks: Pylocks, **values: object)
     )
     templates.filters |= {"text": _as_markdown_text, "served": _served, "link": wheel_link}
     examples = {str(gpu): names for gpu, names in gpu_examples().items()}
-    platforms = ", ".join(platform.label for platform in PLATFORMS.values())
+    platforms = [platform.label for platform in platforms_in(listing.wheels)]
     shared = {"installers": INSTALLERS, "examples": examples, "platforms": platforms}
     whole = [path for path, pylock in pylocks.items() if pylock.is_whole and listing.url]
     return templates.get_template(template).render(values | shared, listing=listing, whole=whole)

@@ -56,7 +56,7 @@ def plan_release(request: Request, backend: Backend, hours: float, ctx: Context)
             from cuwheels.publish.actions import ActionsRepository
         repository = ActionsRepository()
         url, can_attest = repository.pages_url(), repository.is_public()
-        keys = [(str(job["recipe"]), str(job["stack"])) for job in jobs]
+        keys = [(str(job["name"]), str(job["stack"])) for job in jobs]
         earlier = repository.earlier_results(set(keys))
         for job, key in zip(jobs, keys, strict=True):
             job["earlier"] = earlier.get(key)

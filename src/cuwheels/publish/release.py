@@ -14,12 +14,11 @@ from cuwheels.findings import Code, Finding, fail_on_errors
 from cuwheels.model.base import validate
 from cuwheels.plan import make_plan
 from cuwheels.planner import Request, plan_named, plan_suitable
-from cuwheels.platforms import PLATFORMS
 from cuwheels.publish.backends import Backend, SiteBackend, open_backend
 from cuwheels.publish.dependencies import DependencyResolver
 from cuwheels.publish.entries import Candidate, GivenFiles, find_candidates
 from cuwheels.publish.jobs import unpublished
-from cuwheels.publish.listing import IndexEntry, Listing
+from cuwheels.publish.listing import IndexEntry, Listing, platforms_in
 from cuwheels.publish.offers import insecure_host
 from cuwheels.publish.pylock import make_pylocks
 from cuwheels.publish.results import ResultCounts, add_results, build_commands, results_of
@@ -239,7 +238,7 @@ def _sets(found: list[Candidate]) -> Iterator[tuple[str | None, list[Candidate]]
         own = [c for c in found if c.entry.index == index]
         left = [candidate for candidate in own if candidate.is_new]
         pythons = sorted({c.entry.python for c in own if c.entry.python})
-        for platform, python in product(PLATFORMS.values(), pythons):
+        for platform, python in product(platforms_in(c.entry for c in own), pythons):
             ordered = sorted(own, key=lambda candidate: candidate.entry.version)
             newest = {c.entry.project: c for c in ordered if c.entry.installs_on(platform, python)}
             if any(candidate.is_new for candidate in newest.values()):

@@ -26,6 +26,7 @@ from cuwheels.compiler.step_cache import STEP_KINDS, entry_name, shared_name, un
 from cuwheels.context import Context, Events
 from cuwheels.errors import PublishFailed
 from cuwheels.model.record import Record
+from cuwheels.platforms import platform_named
 from cuwheels.publish.backends import Backend, SiteBackend
 from cuwheels.publish.entries import Candidate
 from cuwheels.publish.listing import Listing
@@ -129,6 +130,7 @@ def _build_arguments(record: Record, is_as_the_stack: bool) -> tuple[str, ...]:
     options = {
         "--stack": record.stack,
         "--python": record.python,
+        "--platform": record.platform if platform_named(record.platform).suffix else "",
         "--archs": "" if is_as_the_stack else " ".join(record.targets),
         "--variant": record.variant,
         "--ref": record.source.label and record.source.commit,

@@ -44,7 +44,7 @@ def test_on_another_system_only_the_readers_work(tmp_path):
 
     refused = run("build", "xformers")
     assert refused.returncode == 2
-    assert "needs Linux x86_64, not Windows AMD64" in refused.stderr
+    assert "needs Linux x86_64 or Linux aarch64, not Windows AMD64" in refused.stderr
     wheel = made_up_wheel(tmp_path, "a", "1", None)
     for arguments in (["inspect", wheel], ["matrix"], ["explain"], ["--help"]):
         result = run(*arguments)

@@ -5,7 +5,7 @@ const unticked = new Set();
 // Each list offers only what exists with the choices to its left.
 function chosen() {
   let left = choices;
-  for (const key of ["torch", "cuda", "python", "index"]) {
+  for (const key of ["platform", "torch", "cuda", "python", "index"]) {
     const select = byId(key), before = select.value;
     const values = [...new Set(left.map((choice) => choice[key]))];
     if (key !== "index") values.sort((a, b) => b.localeCompare(a, "en", { numeric: true }));
@@ -13,7 +13,7 @@ function chosen() {
     select.value = values.includes(before) ? before : values[0];
     left = left.filter((choice) => choice[key] === select.value);
   }
-  byId("index").parentElement.hidden = byId("index").length < 2;
+  for (const key of ["platform", "index"]) byId(key).parentElement.hidden = byId(key).length < 2;
   return left[0];
 }
 
