@@ -3,7 +3,6 @@
 import ctypes
 import math
 import os
-import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,9 +12,8 @@ from typing import Any
 
 import psutil
 
-from cuwheels.errors import BadInput
 from cuwheels.model.arch import Arch, parse_archs
-from cuwheels.model.facts import driver_for_toolkit
+from cuwheels.model.facts import cuda_level, driver_branch, driver_for_toolkit
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 WSL_NVML = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
@@ -116,8 +114,8 @@ class Hardware:
 
 def read_hardware(gpu: str | None, driver: str | None) -> Hardware:
     """This machine's GPUs and driver, unless --gpu or --driver describes another."""
-    if driver is not None:
-        driver_branch(driver)
+    if driver is not None and cuda_level(driver):
+        driver = str(driver_branch(driver))
     if gpu is not None:
         gpus = tuple(arch.gpu for arch in parse_archs(gpu, gpu_capabilities))
         return Hardware(gpus, driver, _branch(driver), is_described=True)
@@ -126,18 +124,12 @@ def read_hardware(gpu: str | None, driver: str | None) -> Hardware:
     if driver or not (found := installed_driver()):
         return Hardware(gpus, driver, _branch(driver))
     version, cuda = found
-    return Hardware(gpus, version, max(_branch(version) or 0, driver_for_toolkit(cuda) or 0))
-
-
-def driver_branch(typed: str) -> int:
-    """The major version in the value of --driver."""
-    if not re.fullmatch(r"\d{3,4}(\.\d+)*", typed.strip()):
-        raise BadInput(f"--driver {typed} is not a driver's version.", "Write it like 580.95.05.")
-    return int(typed.partition(".")[0])
+    branch = int(version.partition(".")[0])
+    return Hardware(gpus, version, max(branch, driver_for_toolkit(cuda) or 0))
 
 
 def _branch(driver: str | None) -> int | None:
-    return int(driver.partition(".")[0]) if driver else None
+    return None if driver is None else driver_branch(driver)
 
 
 @contextmanager

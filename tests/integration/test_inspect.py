@@ -71,6 +71,26 @@ def test_targets_and_ptx_versions_are_cuobjdumps(report, samples, workspace, nam
     }
 
 
+def test_a_windows_library_has_the_targets_of_its_fatbin(report, samples, wheel, tmp_path):
+    """binutils links the DLL, and cuts the section's name as Microsoft's linker does."""
+    section = "--rename-section=.data=.nv_fatbin,alloc,load,readonly,data"
+    for command in (
+        ["objcopy", "-Ibinary", "-Ope-x86-64", section, samples / "loose.fatbin", "k.obj"],
+        ["ld", "-mi386pep", "--dll", "--disable-long-section-names", "k.obj", "-o", "k.pyd"],
+    ):
+        subprocess.run(command, cwd=tmp_path, check=True)
+    content = (tmp_path / "k.pyd").read_bytes()
+
+    def inspect_with(name, content):
+        packed = repack(wheel, tmp_path, lambda tree: (tree / "k.pyd").write_bytes(content), name)
+        return in_process("inspect", packed, "--json")
+
+    found = inspect_with("whole.whl", content).json["binaries"][-1]
+    assert found == report["by_path"]["s/loose.fatbin"] | {"path": "k.pyd"}
+    for size in (10, 200, len(content) // 2):
+        assert "k.pyd: the PE file is" in inspect_with(f"{size}.whl", content[:size]).stderr
+
+
 def test_a_loose_cubin_is_known_by_its_content(report):
     assert [report["by_path"][f"s/{target}.bin"]["cubin"] for target in CUBINS] == [
         [t] for t in CUBINS

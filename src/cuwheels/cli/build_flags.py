@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter, validators
 
-from cuwheels import machine
 from cuwheels.build import BuildOptions
 from cuwheels.cache import Cache
 from cuwheels.catalog import DEFAULT_STACK
@@ -17,6 +16,7 @@ from cuwheels.cli.display import Display
 from cuwheels.compiler.remote import open_remote
 from cuwheels.context import Context
 from cuwheels.errors import BadInput
+from cuwheels.model.facts import driver_branch
 from cuwheels.planner import Request
 from cuwheels.platforms import DEFAULT_PLATFORM, parse_platforms
 from cuwheels.units import parse_size
@@ -75,7 +75,7 @@ class PlanFlags:
             self.source,
             read_user_env(self.env) if self.env else None,
             self.build_number,
-            machine.driver_branch(self.driver) if self.driver else None,
+            driver_branch(self.driver) if self.driver else None,
             platforms,
         )
 

@@ -14,10 +14,18 @@ from cuwheels.cli.output import show, show_findings, show_json, show_table
 from cuwheels.errors import BadInput
 from cuwheels.logs.explain import Explanation, explain_log
 from cuwheels.model.arch import Arch, parse_arch
-from cuwheels.model.facts import FACT_NAMES, Pairing, gpu_examples, matching_pairings, release_of
+from cuwheels.model.facts import (
+    FACT_NAMES,
+    Pairing,
+    driver_branch,
+    gpu_examples,
+    matching_pairings,
+    release_of,
+)
 from cuwheels.wheel.archive import open_wheel
 from cuwheels.wheel.coverage import Coverage, best_coverage, compression_driver, coverage_of
 from cuwheels.wheel.elf import Binary
+from cuwheels.wheel.pe import windows_binaries
 
 MOST_NAMED = 3
 OVERVIEW = ("python", "minimum_driver", "archs_linux")
@@ -31,7 +39,7 @@ def inspect(
     Example: `cuwheels inspect dist/*/xformers-*.whl`
     """
     with open_wheel(wheel) as opened:
-        binaries = opened.binaries()
+        binaries = [*opened.binaries(), *windows_binaries(opened)]
     with_code = [binary for binary in binaries if binary.has_device_code]
     built_for = {target.gpu for binary in with_code for target in (*binary.cubins, *binary.ptx)}
     gpus = sorted(gpu_examples().keys() | built_for) if with_code else []
@@ -96,7 +104,7 @@ def matrix(
         _version("--torch", torch) if torch else None,
         _version("--cuda", cuda) if cuda else None,
         parse_arch(gpu).gpu if gpu else None,
-        int(_version("--driver", driver).partition(".")[0]) if driver else None,
+        driver_branch(driver) if driver else None,
     )
     if json:
         show_json({"pairings": [asdict(pairing) for pairing in found]})

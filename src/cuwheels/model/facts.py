@@ -9,6 +9,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from cuwheels.errors import BadInput
 from cuwheels.model.arch import Arch, parse_arch, parse_archs, serves
 
 FACT_NAMES = {
@@ -118,6 +119,27 @@ def known_toolkit(cuda: str) -> Toolkit | None:
 def driver_for_toolkit(cuda: str) -> int | None:
     driver: int | None = _data()["toolkit"].get(release_of(cuda), {}).get("driver")
     return driver
+
+
+def cuda_level(text: str) -> str | None:
+    """12.8, from 12.8 as nvidia-smi shows it or from 12080 as torch's messages give it."""
+    if re.fullmatch(r"1\d0\d0", text):
+        return f"{text[:2]}.{text[3]}"
+    return release_of(text) if re.fullmatch(r"1\d\.\d(\.\d+)?", text) else None
+
+
+def driver_branch(typed: str) -> int:
+    """The branch that --driver names, by its version or by the newest CUDA that it has."""
+    text = typed.strip()
+    if re.fullmatch(r"[3-9]\d\d(\.\d+)*", text):
+        return int(text.partition(".")[0])
+    level = cuda_level(text)
+    if branch := level and driver_for_toolkit(level):
+        return branch
+    known = f"CUDA {level}, whose driver is not known here" if level else "not a driver's version"
+    raise BadInput(
+        f"--driver {typed} is {known}.", "Give the Driver Version of nvidia-smi, like 580.95.05."
+    )
 
 
 def minimum_driver(cuda: str) -> int | None:

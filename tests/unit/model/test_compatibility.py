@@ -1,6 +1,7 @@
 import pytest
 from support.commands import in_process
 
+from cuwheels.machine import read_hardware
 from cuwheels.model.facts import driver_for_ptx
 
 
@@ -46,11 +47,30 @@ def test_the_wheel_wins_over_the_release_notes():
 
 def test_a_gpu_and_a_driver_leave_out_only_what_is_known_not_to_work():
     assert set(builds("--torch", "2.11", "--gpu", "12.0", "--driver", "575.57.08")) == {
-        ("2.11", "12.8")
+        ("2.11", "12.8"),
+        ("2.11", "12.9"),
     }
     assert ("2.16", "13.2") in builds("--gpu", "7.0")
     assert {cuda for _, cuda in builds("--cuda", "13")} == {"13.0", "13.2"}
     assert in_process("matrix", "--driver", "new").code == 2
+
+
+@pytest.mark.parametrize("level", ["12080", "12.8", "12.8.1"])
+def test_a_cuda_level_stands_for_its_driver(level):
+    assert builds("--driver", level) == builds("--driver", "570.133.07")
+    assert {cuda.partition(".")[0] for _, cuda in builds("--driver", level)} == {"11", "12"}
+    assert read_hardware("8.0", level).branch == 570
+
+
+@pytest.mark.parametrize("typed", ["12070", "13", "19.9", "5809505", "1208"])
+def test_a_number_that_names_no_driver_is_refused(typed):
+    result = in_process("matrix", "--driver", typed)
+    assert result.code == 2
+    assert "nvidia-smi" in result.stderr
+
+
+def test_the_builds_that_the_release_notes_omit():
+    assert {torch for torch, _ in builds("--cuda", "12.9")} == {"2.8", "2.11", "2.13"}
 
 
 @pytest.mark.parametrize(
