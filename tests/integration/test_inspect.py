@@ -73,9 +73,17 @@ def test_targets_and_ptx_versions_are_cuobjdumps(report, samples, workspace, nam
 
 def test_a_windows_library_has_the_targets_of_its_fatbin(report, samples, wheel, tmp_path):
     """binutils links the DLL, and cuts the section's name as Microsoft's linker does."""
-    section = "--rename-section=.data=.nv_fatbin,alloc,load,readonly,data"
+    section = "--rename-section=.data=.nv_fatbin,alloc,load,readonly,data,contents"
     for command in (
-        ["objcopy", "-Ibinary", "-Ope-x86-64", section, samples / "loose.fatbin", "k.obj"],
+        [
+            "objcopy",
+            "-Ibinary",
+            "-Ope-x86-64",
+            "-Bi386:x86-64",
+            section,
+            samples / "loose.fatbin",
+            "k.obj",
+        ],
         ["ld", "-mi386pep", "--dll", "--disable-long-section-names", "k.obj", "-o", "k.pyd"],
     ):
         subprocess.run(command, cwd=tmp_path, check=True)
