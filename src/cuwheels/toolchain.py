@@ -46,7 +46,8 @@ import torch.utils.cpp_extension
 CALL_TERMINATE = """
 #include <cxxabi.h>
 #include <exception>
-extern "C" [[gnu::visibility("hidden")]] void __cxa_call_terminate(void *exception) noexcept {
+asm(".hidden __cxa_call_terminate");
+extern "C" void __cxa_call_terminate(void *exception) noexcept {
     if (exception) abi::__cxa_begin_catch(exception);
     std::terminate();
 }
