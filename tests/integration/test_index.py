@@ -39,3 +39,25 @@ def test_uvs_exclude_newer_reads_the_upload_time_from_html(tmp_path, monkeypatch
         for day, code in [("2020-01-01", 1), ("2999-01-01", 0)]:
             options = f"--exclude-newer={day}", f"--target={tmp_path / day}"
             assert subprocess.run([*command, *options]).returncode == code
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_one_index_gives_each_platform_its_own_wheel(tmp_path, monkeypatch, installer, machine):
+    monkeypatch.setenv("CUWHEELS_CACHE", str(tmp_path / "cache"))
+    for each, version in [("x86_64", "1"), ("aarch64", "1"), ("x86_64", "2")]:
+        tag, dist = f"cp312-cp312-manylinux_2_28_{each}", tmp_path / "dist" / STACK
+        made_up_wheel(dist, "a", f"{version}{TAG}", RECORD, tag, platform=f"linux-{each}")
+    command = {
+        "pip": [sys.executable, "-m", "pip", "install", f"--platform=manylinux_2_28_{machine}"],
+        "uv": [uv.find_uv_bin(), "pip", "install", f"--python-platform={machine}-manylinux_2_28"],
+    }[installer]
+    with serving(tmp_path / "site", Negotiating) as url:
+        in_process("index", tmp_path / "dist", "--out", tmp_path / "site", "--url", url)
+        command += ["a", "--python-version=3.12", "--only-binary=:all:", f"--target={tmp_path}"]
+        command.append(f"--index-url={url}/{STACK}/simple/")
+        if installer == "uv":  # pip reads markers for the machine that it runs on
+            command.append(f"--constraint={url}/{STACK}/constraints.txt")
+        subprocess.run(command, check=True)
+    version = "2" if machine == "x86_64" else "1"
+    assert f"2_28_{machine}" in (tmp_path / f"a-{version}{TAG}.dist-info/WHEEL").read_text()

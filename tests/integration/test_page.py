@@ -6,20 +6,26 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.http import serving
-from support.listings import BASE, LISTING
+from support.listings import BASE, LISTING, entry
 from support.trees import write_files
 
+from cuwheels.publish.listing import Listing
 from cuwheels.publish.pages import site_files
 
 
 @pytest.fixture
-def page(tmp_path):
+def listing():
+    return LISTING
+
+
+@pytest.fixture
+def page(tmp_path, listing):
     named = os.environ.get("CUWHEELS_TEST_BROWSER")
     if not (program := shutil.which(named or "chromium")):
         assert not named, f"{named} is not installed"
         pytest.skip("needs chromium, or CUWHEELS_TEST_BROWSER")
     write_files(
-        tmp_path, {name: text.decode() for name, text in site_files(LISTING, {}, {}).items()}
+        tmp_path, {name: text.decode() for name, text in site_files(listing, {}, {}).items()}
     )
     with serving(tmp_path) as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
@@ -53,6 +59,17 @@ def test_picking_a_setup_gives_its_command(page):
     ]
     expect(page.locator("img")).to_have_count(0)
     expect(page.get_by_text("onerror=alert(1)")).to_have_count(3)
+
+
+@pytest.mark.parametrize(
+    "listing", [Listing(url=BASE, wheels=[*LISTING.wheels, entry("spark", machine="aarch64")])]
+)
+def test_each_platform_offers_its_own_wheels(page):
+    expect(page.locator("#platform option")).to_have_text(["Linux x86_64", "Linux aarch64"])
+    expect(page.locator("#command")).to_contain_text("pip install everywhere --extra-index-url")
+    page.select_option("#platform", "Linux aarch64")
+    expect(page.locator("#python option")).to_have_text(["3.12"])
+    expect(page.locator("#command")).to_contain_text("pip install spark --extra-index-url")
 
 
 def test_nothing_is_wider_than_a_phone_and_no_command_is_broken(page):

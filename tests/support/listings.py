@@ -11,13 +11,13 @@ HOPPER_AND_LATER = {
 }
 
 
-def entry(name, torch="2.12.0", python="3.12", **fields):
+def entry(name, torch="2.12.0", python="3.12", machine="x86_64", **fields):
     stack, abi = f"torch{torch}-cu133", f"cp{python.replace('.', '')}"
     return IndexEntry(
         **{"index": stack, "stack": stack, "torch": torch, "python": python, "cuda": "13.3.0"},
         **{"sha256": "0" * 64, "metadata_sha256": "0" * 64, "size": 10**6, "uploaded": ""},
         **{"gpus": {gpu: {"route": "native"} for gpu in HOPPER_AND_LATER}} | fields,
-        file=f"{name}-1.0+torch{torch}.cu133-{abi}-{abi}-manylinux_2_28_x86_64.whl",
+        file=f"{name}-1.0+torch{torch}.cu133-{abi}-{abi}-manylinux_2_28_{machine}.whl",
     )
 
 

@@ -7,16 +7,17 @@ from support.trees import commit_all, write_files
 
 NVCC = "nvcc -gencode=arch=compute_80,code=sm_80 -Xcompiler -fPIC"
 BACKEND = """
-import pathlib, subprocess, zipfile
+import pathlib, platform, subprocess, zipfile
 def build_wheel(out, config_settings=None, metadata_directory=None):
     subprocess.run(["sh", "-e", "build.sh"], check=True)
-    name, info = "tiny_ext-1.0-py3-none-linux_x86_64.whl", "tiny_ext-1.0.dist-info"
+    tag = f"py3-none-linux_{platform.machine()}"
+    name, info = f"tiny_ext-1.0-{tag}.whl", "tiny_ext-1.0.dist-info"
     with zipfile.ZipFile(pathlib.Path(out, name), "w") as wheel:
         for path in filter(pathlib.Path.is_file, pathlib.Path("tiny_ext").rglob("*")):
             wheel.writestr(str(path), path.read_bytes())
         fields = "Metadata-Version: 2.1\\nName: tiny-ext\\nVersion: 1.0\\n"
         wheel.writestr(f"{info}/METADATA", fields)
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nTag: py3-none-linux_x86_64\\n")
+        wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\\nTag: {tag}\\n")
         wheel.writestr(f"{info}/RECORD", "")
     return name
 """

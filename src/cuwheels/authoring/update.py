@@ -101,6 +101,7 @@ def _stack_like(like: StackFile, torch: str, ctx: Context) -> StackFile:
     cuda = release_of(own) if own and Version(own).major != old.cuda_release[0] else old.cuda
     kept = old.model_dump(include={"format", "gcc", "glibc", "base_image"})
     fields = kept | {"torch": torch, "pythons": pythons, "cuda": cuda, "gpus": old.gpus}
+    fields |= {"platform": old.platform} if old.platform else {}
     stack = validate(f"The stack for torch {torch}", fields, Stack)
     toolkit = known_toolkit(cuda)
     gpus = tuple(gpu for gpu in old.gpus if not why_not_compiled(gpu, stack, toolkit))
