@@ -14,6 +14,7 @@ from cuwheels.cli.display import Display
 from cuwheels.cli.output import show_table
 from cuwheels.context import Context
 from cuwheels.machine import usable_cores
+from cuwheels.platforms import ARM
 from cuwheels.units import GIB
 
 
@@ -118,9 +119,25 @@ def quick(display):
     show_table([("", "CPU s", "of them the compilers'", "beyond those"), *rows])
 
 
+def cross(display):
+    """The package's own build for 12.1, without the checks, which are emulated on Arm."""
+    rows = [("", "CPU s", "share of x86_64's", "steps run")]
+    for recipe in ("xformers", "causal-conv1d"):
+        bench = Bench(recipe, None, display)
+        with empty_cache() as cache, empty_cache() as other:
+            costs = {"x86_64": bench.ours(cache, "12.1")}
+            costs["aarch64"] = bench.ours(other, "12.1", platform=ARM)
+            costs["aarch64, after x86_64"] = bench.ours(cache, "12.1", platform=ARM)
+        for name, cost in costs.items():
+            figures = f"{cost.cpu:.0f}", f"{cost.cpu / costs['x86_64'].cpu:.2f}"
+            rows.append((f"{recipe}, {name}", *figures, str(len(steps_run(cost)))))
+    show_table(rows)
+
+
+BESIDE_A_PEER = targets, causal_conv1d, ccache, flash_attn
 CASES = {
     case.__name__.replace("_", "-"): case
-    for case in (targets, causal_conv1d, ccache, flash_attn, one_more_target, rehearsal, quick)
+    for case in (*BESIDE_A_PEER, one_more_target, rehearsal, quick, cross)
 }
 
 

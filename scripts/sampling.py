@@ -13,6 +13,7 @@ from cuwheels.fetch.settings import share_settings
 from cuwheels.machine import usable_cores
 from cuwheels.model.arch import parse_archs
 from cuwheels.plan import GpuRequest, make_plan
+from cuwheels.platforms import DEFAULT_PLATFORM
 from cuwheels.prepare import build_workspace
 from cuwheels.resolve import resolve_plan
 from cuwheels.runners.choose import start_runner
@@ -36,9 +37,9 @@ def upstream_name(source):
     return re.sub(r"(?<=causal_conv1d_bwd)_\w+", "", source)
 
 
-def plan_of(recipe, archs="8.0", python="3.12", stack=DEFAULT_STACK):
+def plan_of(recipe, archs="8.0", python="3.12", stack=DEFAULT_STACK, platform=DEFAULT_PLATFORM):
     request = archs and GpuRequest(parse_archs(archs), "--archs")
-    return make_plan(load_recipe(recipe), load_stack(stack), request, python)
+    return make_plan(load_recipe(recipe), load_stack(stack), request, python, platform=platform)
 
 
 def as_upstream(plan, same_targets=True):

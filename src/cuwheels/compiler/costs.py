@@ -31,6 +31,21 @@ class Cost(NamedTuple):
     later_seconds: NonNegativeFloat = 0.0
     """How long it then goes on."""
 
+    @property
+    def growing_seconds(self) -> float:
+        return self.seconds - self.later_seconds
+
+    @property
+    def has_fall(self) -> bool:
+        """A fall in its last second is only the process ending."""
+        return bool(self.memory) and min(self.later_seconds, self.growing_seconds) >= 1
+
+    def merged(self, other: "Cost") -> "Cost":
+        """The higher memory of two runs. The times are those of one, so that they fit together."""
+        timed = max(self, other, key=lambda cost: (cost.has_fall, cost.seconds, cost))
+        later_memory = max(self.later_memory, other.later_memory)
+        return timed._replace(memory=max(self.memory, other.memory), later_memory=later_memory)
+
     @classmethod
     def of(cls, run: StepRun) -> "Cost":
         seconds, later_seconds = round(run.cpu_seconds, 1), round(run.later_cpu_seconds, 1)
@@ -117,7 +132,7 @@ class Costs:
         tool, source, target = label
         by_target = self._steps[tool].setdefault(source, {})
         old = by_target.get(target)
-        new = by_target[target] = Cost._make(map(max, cost, old or cost))
+        new = by_target[target] = cost.merged(old or cost)
         if new != old:
             for similar in (self._similar[group] for group in _groups(tool, source)):
                 if old:

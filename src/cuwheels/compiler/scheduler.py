@@ -1,7 +1,7 @@
 """Admitting compiler runs so that the cores stay busy and their memory stays within a limit.
 
-A run is admitted by its expected peak. If the real sum is still too high, one is stopped and
-retried. Nothing here waits or reads the real time, so a simulation can run it too.
+A run is admitted by its expected peak, and by when that comes. If the real sum is still too high,
+one is stopped and retried. Nothing here waits or reads the real time, so a simulation can run it.
 """
 
 import bisect
@@ -18,6 +18,9 @@ HEADROOM = 1.1
 HEAD_START = 10
 # How many of each tool's waiting runs are looked at, so that a long queue costs no time.
 LOOKAHEAD = 16
+# A run that will fall is taken to hold its peak for this share of the time that it grew.
+LATE_FALL = 0.1
+SECONDS_BETWEEN_FORECASTS = 1
 
 
 @dataclass(eq=False)
@@ -52,6 +55,26 @@ class Claim:
             return max(int(HEADROOM * self.expected.later_memory), self.used)
         return max(int(HEADROOM * self.expected.memory), self.least, self.used)
 
+    @property
+    def is_growing(self) -> bool:
+        """Whether it is known to grow evenly to its peak and then fall, as cicc does."""
+        cost = self.expected
+        is_as_expected = not self.least and self.used < HEADROOM * cost.memory
+        return cost.has_fall and self.fell_at is None and is_as_expected
+
+    @property
+    def seconds_to_fall(self) -> float:
+        """Judged by its memory and not by the clock, since machines differ in speed."""
+        left = max(0, 1 - self.used / self.expected.memory)
+        return (left + LATE_FALL) * self.expected.growing_seconds
+
+    def memory_in(self, seconds: float) -> float:
+        """What a growing run is expected to use that much later."""
+        cost = self.expected
+        if seconds > self.seconds_to_fall:
+            return HEADROOM * cost.later_memory
+        return HEADROOM * min(cost.memory, self.used + cost.memory * seconds / cost.growing_seconds)
+
     def retry(self, peak: int) -> "Claim":
         """The next try of a run that was stopped, or that the kernel killed."""
         least, neighbours = max(self.least, int(HEADROOM * peak)), self.max_neighbours
@@ -65,6 +88,14 @@ def rank_of(costs: Costs, source: str, first_seen: float) -> float:
     return first_seen - HEAD_START * costs.file_seconds(source)
 
 
+def highest_sum(claims: list[Claim]) -> int:
+    """The most memory that they will use at once. That is just before one of them falls."""
+    growing = [claim for claim in claims if claim.is_growing]
+    steady = sum(claim.reserved for claim in claims if not claim.is_growing)
+    sums = (sum(c.memory_in(at) for c in growing) for at in {c.seconds_to_fall for c in growing})
+    return steady + int(max(sums, default=0))
+
+
 class Scheduler:
     def __init__(
         self, cores: int, memory: int, clock: Callable[[], float] = time.monotonic
@@ -74,6 +105,7 @@ class Scheduler:
         self._waiting: dict[str, list[Claim]] = defaultdict(list)
         self._running: list[Claim] = []
         self._blocked: Claim | None = None
+        self._next_forecast = 0.0
 
     def submit(self, claim: Claim) -> None:
         """Call the claim's `on_start` when its turn comes, which may be at once."""
@@ -94,6 +126,9 @@ class Scheduler:
             has_peaked = claim.highest > claim.expected.memory / 4
             if claim.fell_at is None and has_peaked and used < claim.highest / 2:
                 claim.fell_at, claim.highest = self.clock(), used
+                self._admit()
+            elif self._blocked and claim.is_growing and self.clock() >= self._next_forecast:
+                self._next_forecast = self.clock() + SECONDS_BETWEEN_FORECASTS
                 self._admit()
             staying = [other for other in self._running if not other.is_preempted]
             if len(staying) > 1 and sum(other.used for other in staying) > self.memory:
@@ -136,7 +171,7 @@ class Scheduler:
         first = self._blocked or line[0]
         free = self.memory - sum(claim.reserved for claim in self._running)
         # An estimate must never block a build for good.
-        if self._fits(first, free) or not self._running:
+        if self._fits(first, free) or not self._running or self._fits_in_turn(first):
             self._blocked = None
             return first
         self._blocked = first
@@ -144,6 +179,7 @@ class Scheduler:
         if first.max_neighbours is not None and len(passers) >= first.max_neighbours:
             return None
         spare = self.memory - first.reserved - sum(claim.reserved for claim in passers)
+        free = self.memory - highest_sum(self._running)
         for claim in line:
             if claim is not first and self._fits(claim, min(free, spare)):
                 claim.passed = first
@@ -152,7 +188,14 @@ class Scheduler:
 
     def _fits(self, claim: Claim, free: int) -> bool:
         claim.expected = claim.costs.expected(*claim.label)  # more is known than when it came
-        return claim.reserved <= free and all(
+        return claim.reserved <= free and self._may_be_neighbour(claim)
+
+    def _fits_in_turn(self, claim: Claim) -> bool:
+        """Whether it fits because the peaks come one after another."""
+        return self._may_be_neighbour(claim) and highest_sum([*self._running, claim]) <= self.memory
+
+    def _may_be_neighbour(self, claim: Claim) -> bool:
+        return all(
             each.max_neighbours is None or len(self._running) <= each.max_neighbours
             for each in (*self._running, claim)
         )

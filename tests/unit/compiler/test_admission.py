@@ -19,9 +19,9 @@ class Machine:
         self.costs = Costs(GIB)
         self.scheduler = Scheduler(self.cores, self.gib * GIB, lambda: self.now)
 
-    def ask(self, name, gib=1, seconds=1, later_gib=0):
+    def ask(self, name, gib=1, seconds=1, later_gib=0, later_seconds=0):
         label = "cicc", f"{name}.cu", ""
-        self.costs.learn(label, Cost(gib * GIB, seconds, later_gib * GIB))
+        self.costs.learn(label, Cost(gib * GIB, seconds, later_gib * GIB, later_seconds))
         rank = rank_of(self.costs, label[1], self.now)
         claim = Claim(label, self.costs, lambda: self.running.update({name: claim}), rank)
         self.scheduler.submit(claim)
@@ -73,6 +73,25 @@ def test_memory_that_a_run_gives_back_admits_the_next():
     assert list(machine.running) == ["a"]
     machine.use("a", 1)
     assert list(machine.running) == ["a", "b"]
+
+
+def test_a_run_starts_once_its_peak_will_come_after_the_others_fall():
+    machine = Machine(cores=2, gib=7)
+    for name in "ab":
+        machine.ask(name, gib=4, seconds=100, later_gib=1, later_seconds=60)
+    machine.use("a", 1)
+    assert list(machine.running) == ["a"]
+    machine.now += 1
+    machine.use("a", 2.2)
+    assert list(machine.running) == ["a", "b"]
+
+
+def test_a_run_that_has_passed_its_expected_peak_is_not_counted_on_to_fall():
+    machine = Machine(cores=2, gib=7)
+    for name in "ab":
+        machine.ask(name, gib=4, seconds=100, later_gib=1, later_seconds=60)
+    machine.use("a", 4.5)
+    assert list(machine.running) == ["a"]
 
 
 def test_a_dip_long_before_the_expected_peak_admits_nothing():

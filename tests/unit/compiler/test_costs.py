@@ -61,3 +61,10 @@ def test_shipped_costs_are_read_whole(path):
     costs = Costs(GIB)
     costs.merge(path.read_bytes())
     assert costs.to_bytes() == path.read_bytes()
+
+
+def test_the_times_of_a_step_come_from_one_run_that_saw_it_fall():
+    costs, label = Costs(0), ("cicc", "a.cu", "compute_90")
+    for cost in [Cost(5, 600), Cost(4, 100, 1, 60), Cost(4, 90, 2, 70)]:
+        costs.learn(label, cost)
+    assert costs.expected(*label) == Cost(5, 100, 2, 60)
