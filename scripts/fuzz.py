@@ -10,7 +10,8 @@ import atheris
 
 with atheris.instrument_imports(include=["cuwheels"]):
     from cuwheels.errors import BadInput
-    from cuwheels.logs.explain import explain_log, signatures
+    from cuwheels.logs.explain import explain_log
+    from cuwheels.logs.signature import signatures
     from cuwheels.model.arch import parse_archs
     from cuwheels.wheel import fatbin
 
@@ -53,7 +54,7 @@ TARGETS = {
     "log": (
         fuzz_log,
         [
-            *(f"error: {each.hints[0]} {each.pattern}".encode() for each in signatures()),
+            *(f"error: {each.hints[0]} {each.patterns[0]}".encode() for each in signatures()),
             b"2026-12-01T10:00:00Z #1 2.3 \x1b[1mundefined symbol: _ZN3c104warnERKSs\r\n",
             "CMake Error at a:\n b".encode("utf-16"),
         ],

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,10 +25,10 @@ from cuwheels.context import Context
 from cuwheels.findings import Code, Finding
 from cuwheels.machine import Hardware
 from cuwheels.model.arch import parse_archs, serves
+from cuwheels.model.packages import package_named
 from cuwheels.userenv.environment import ImportResult, UserEnv, output_of, probing
 
 GPU_CODES = (Code.NO_KERNEL_IMAGE, Code.PTX_TOO_NEW, Code.DRIVER_TOO_OLD)
-EXTRA_IMPORTS = Path(__file__).with_name("doctor_imports.toml")
 
 
 @dataclass(frozen=True)
@@ -131,8 +130,7 @@ def _modules(dist: Distribution) -> list[str]:
     }
     wanted = {re.split(r"[./]", binary.path)[0] for binary in dist.binaries}
     own = sorted(m for m in importable if m in wanted or canonicalize_name(m) == dist.name)
-    extra = tomllib.loads(EXTRA_IMPORTS.read_text())
-    return [*own, *extra.get(dist.name, [])]
+    return [*own, *package_named(dist.name).extra_imports]
 
 
 def _health(dist: Distribution, findings: list[Finding], hardware: Hardware) -> PackageHealth:

@@ -83,7 +83,7 @@ def explain(
     for each in found:
         show(f"Line {each.line}: {each.text}")
         show_findings([each.finding])
-    if not is_failure:
+    if not found:
         show("No error was found in this log.")
     return int(is_failure)
 

@@ -1,34 +1,16 @@
-"""Finding the first real error in a log, and its cause among those in `signatures.toml`."""
+"""Choosing, among the problems that a log reports, those that caused the failure."""
 
-import re
-import tomllib
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO
 
 from cuwheels.findings import Code, Finding
-from cuwheels.logs.lines import Line, lines_with
-from cuwheels.wheel.symbols import demangle
+from cuwheels.logs.advice import finding_for
+from cuwheels.logs.scan import Problem, Scan
+from cuwheels.logs.shapes import Shape
+from cuwheels.logs.signature import Role
 
-# Most telling first. The other kinds are usually echoes of the first, before it or after.
-_ERRORS = [
-    re.compile(pattern)
-    for pattern in (
-        r"(?<!collect2): (fatal |catastrophic )?error( #[\w-]+)?\s*: (?!ld returned|command )"
-        r"|^(nvcc|ptxas|nvlink|fatbinary)\b.* (fatal|error)\s+: "
-        r"|undefined reference to|ld: cannot find|^CMake Error",
-        r"^(?!subprocess\.)[\w.]*(Error|Exception)(:|$)",
-        r"^(fatal |catastrophic )?error\s*: (?!subprocess-exited|command |metadata-generation)"
-        r"|^ERROR: (?!Failed (building|to build)|pip's dependency resolver)|^Because .*unsatisf",
-        r"^(ERROR|FAILED|error:|subprocess\.\w+Error|Failed to |No solution found)"
-        r"|Segmentation fault",
-    )
-]
-_HINTS = ("error", "fatal", "failed", "exception", "undefined ref", "cannot find", "no solution")
-_WARNING = re.compile(r"(?i)(^|: |\[)\w*warn(ing)?\b[^:]{0,20}:|^W\d{4} ")
-# Source code that a traceback or a compiler quotes.
-_QUOTED = re.compile(r"^(raise|assert|warnings\.warn|print)\b|^\d+ \||^f?[\"']")
+MOST_ERRORS = 3
 UNKNOWN_ERROR = Finding(
     Code.UNKNOWN_ERROR,
     "This error is not one that cuwheels knows.",
@@ -37,91 +19,110 @@ UNKNOWN_ERROR = Finding(
 
 
 @dataclass(frozen=True)
-class Signature:
-    code: Code
-    hints: list[str]
-    pattern: str
-    cause: str
-    fix: str
-    after: str = ""
-    severity: Literal["error", "warning"] = "error"
-
-    def finding(self, line: str) -> Finding | None:
-        if not (match := re.search(self.pattern, line)):
-            return None
-        values = {name: demangle(text or "") for name, text in match.groupdict().items()}
-        cause, fix = self.cause.format(**values), self.fix.format(**values)
-        return Finding(self.code, cause, fix, self.severity)
-
-
-@cache
-def signatures() -> list[Signature]:
-    text = Path(__file__).with_name("signatures.toml").read_text(encoding="utf-8")
-    rows = tomllib.loads(text)["signature"]
-    return [Signature(**row | {"code": Code(row["code"])}) for row in rows]
-
-
-def recognise(line: str, contexts: frozenset[str] = frozenset()) -> Finding | None:
-    """`contexts` are the `after` patterns that earlier lines have matched."""
-    lowered = line.lower()
-    for signature in signatures():
-        is_due = not signature.after or signature.after in contexts
-        is_hinted = is_due and any(hint in lowered for hint in signature.hints)
-        if is_hinted and (finding := signature.finding(line)):
-            return finding
-    return None
-
-
-@dataclass(frozen=True)
 class Explanation:
     line: int
     text: str
     finding: Finding
+    signature: str | None = None
 
     @property
     def is_known(self) -> bool:
         return self.finding.code != Code.UNKNOWN_ERROR
 
 
-def explain_log(log: IO[bytes]) -> list[Explanation]:
-    """The first line of the most telling kind, if there is an error; then known warnings."""
-    hints = {*_HINTS, *(hint for signature in signatures() for hint in signature.hints)}
-    afters = {signature.after for signature in signatures() if signature.after}
-    errors: dict[int, Explanation] = {}
-    warnings: dict[str, Explanation] = {}
-    contexts: frozenset[str] = frozenset()
-    for line in lines_with(hints, log):
-        if _QUOTED.match(line.text):
-            continue
-        is_warning, known = _is_warning(line.text), recognise(line.text, contexts)
-        contexts |= {after for after in afters if re.search(after, line.text)}
-        if known and (is_warning or known.severity == "warning"):
-            warnings.setdefault(known.code, _at(line, replace(known, severity="warning")))
-        elif known:
-            errors[0] = _at(line, known)
-        elif not is_warning and (rank := _rank(line.text)) is not None:
-            errors.setdefault(rank, _at(line, recognise(line.following) or UNKNOWN_ERROR))
-        if 0 in errors:
-            break
-    return [*([errors[min(errors)]] if errors else []), *warnings.values()]
+def explain_log(log: IO[bytes], may_build: bool = True) -> list[Explanation]:
+    """The errors that are not echoes of others, in their order; then the known warnings.
+
+    Without `may_build`, no advice is to run `cuwheels build`.
+    """
+    scan = Scan()
+    scan.read(log)
+    errors = _one_of_each_code(_errors(scan.problems))[:MOST_ERRORS]
+    warnings = [
+        each
+        for each in scan.problems
+        if each.role == Role.WARNING
+        or (each.role == Role.NOTICE and not errors)
+        or (each.role == Role.CAUSE and each.is_warning)
+    ]
+    found = []
+    for problem in _one_of_each_code([*errors, *warnings]):
+        finding, signature = UNKNOWN_ERROR, problem.signature
+        if signature and problem.line:
+            finding = finding_for(signature, problem.line, scan.clues | problem.values, may_build)
+        if problem not in errors:
+            finding = replace(finding, severity="warning")
+        found.append(Explanation(problem.number, problem.text, finding, signature and signature.name))
+    return found
 
 
 def first_error(log: Path, offset: int, exit_code: int) -> Explanation:
-    """Why the command whose output starts at `offset` failed."""
+    """Why the command of ours whose output starts at `offset` failed."""
     with log.open("rb") as file:
         file.seek(offset)
-        errors = [each for each in explain_log(file) if each.finding.severity == "error"]
+        found = explain_log(file, may_build=False)
+    errors = [each for each in found if each.finding.severity == "error"]
     return errors[0] if errors else Explanation(0, f"exit code {exit_code}", UNKNOWN_ERROR)
 
 
-def _is_warning(text: str) -> bool:
-    warning = _WARNING.search(text)
-    return bool(warning) and not re.search("(?i)error", text[: warning.start() if warning else 0])
+def _errors(problems: list[Problem]) -> list[Problem]:
+    explained = {each.number for each in problems if each.signature}
+    problems = [each for each in problems if each.signature or each.number not in explained]
+
+    def known(role: Role, as_warning: bool = False) -> list[Problem]:
+        return [p for p in problems if p.role == role and p.is_warning == as_warning]
+
+    def unknown(shape: Shape) -> list[Problem]:
+        return [p for p in problems if not p.signature and p.shape == shape]
+
+    causes, symptoms = known(Role.CAUSE), known(Role.SYMPTOM)
+    compiler = [p for p in unknown(Shape.COMPILER) if not causes or p.number < causes[0].number]
+    exceptions = [p for p in unknown(Shape.EXCEPTION) if not _has_better_in_chain(p)]
+    if causes or compiler:
+        unexplained = compiler[:1] or exceptions[:1]
+        return sorted([*causes[: MOST_ERRORS - 1], *unexplained], key=lambda each: each.number)
+    # A package that caught an exception has tried something else, which then failed.
+    symptoms = [each for each in symptoms if not _gave_way(each)]
+    if exceptions and not (symptoms and symptoms[0].number < exceptions[0].number):
+        return exceptions[:1]
+    if not symptoms and (lines := unknown(Shape.ERROR)):
+        return lines[:1]
+    telling = known(Role.CAUSE, as_warning=True) or symptoms
+    if telling:
+        return [telling[0], *exceptions[:1]]
+    return (
+        known(Role.WRAPPER)
+        or unknown(Shape.EXCEPTION)
+        or known(Role.SYMPTOM)
+        or unknown(Shape.WRAPPER)
+        or known(Role.SYMPTOM, as_warning=True)
+        or known(Role.PROBE)
+        or known(Role.UNFINISHED)
+        or sorted(unknown(Shape.SUSPECT), key=lambda each: each.text.startswith("Traceback"))
+    )[:1]
 
 
-def _rank(text: str) -> int | None:
-    return next((rank for rank, pattern in enumerate(_ERRORS) if pattern.search(text)), None)
+def _gave_way(problem: Problem) -> bool:
+    """Whether it was caught, and what came of that says more."""
+    effect = problem.effect
+    return problem.is_handled and effect is not None and effect.signature is not problem.signature
 
 
-def _at(line: Line, finding: Finding) -> Explanation:
-    return Explanation(line.number, f"{line.text} {line.following}".strip(), finding)
+def _has_better_in_chain(problem: Problem) -> bool:
+    if _gave_way(problem):
+        return True
+    for link in ("cause", "effect"):
+        other = problem
+        while other := getattr(other, link):
+            if other.role in (Role.CAUSE, Role.SYMPTOM) and not (
+                other.role == Role.SYMPTOM and _gave_way(other)
+            ):
+                return True
+    return False
+
+
+def _one_of_each_code(problems: list[Problem]) -> list[Problem]:
+    first: dict[Code | None, Problem] = {}
+    for problem in problems:
+        first.setdefault(problem.signature.code if problem.signature else None, problem)
+    return list(first.values())

@@ -142,6 +142,19 @@ def driver_branch(typed: str) -> int:
     )
 
 
+def first_toolkit_for(gpu: Arch) -> str | None:
+    """The oldest toolkit that compiles for a GPU; None if the oldest one known does already."""
+    rows = _data()["toolkit"]
+    first = next((cuda for cuda, row in rows.items() if gpu in parse_archs(row["gpus"])), None)
+    return None if first == next(iter(rows)) else first
+
+
+def release_for_torch(name: str, torch: str) -> str | None:
+    """The version on PyPI of a package that goes with this torch; for "cuda", that of its CUDA."""
+    release: str | None = _data()["pypi"].get(torch.partition("+")[0], {}).get(name)
+    return release
+
+
 def minimum_driver(cuda: str) -> int | None:
     """The oldest driver branch that runs cubins of this CUDA major."""
     major = f"{Version(cuda).major}."

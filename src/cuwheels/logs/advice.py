@@ -1,0 +1,162 @@
+"""Filling a signature's cause and fix with what the log says."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from cuwheels.errors import BadInput
+from cuwheels.findings import Finding
+from cuwheels.logs.clues import package_at, python_at, system_of
+from cuwheels.logs.lines import Line
+from cuwheels.logs.signature import Role, Signature
+from cuwheels.model.arch import Arch, parse_arch
+from cuwheels.model.base import as_version
+from cuwheels.model.facts import (
+    cuda_in_name,
+    cuda_level,
+    driver_for_toolkit,
+    first_toolkit_for,
+    release_for_torch,
+    torch_index,
+)
+from cuwheels.model.packages import Package, package_named
+from cuwheels.remedies import Setup, cuda_torch, matching_wheel, offer_build
+from cuwheels.wheel.symbols import demangle
+
+
+class Phrases:
+    """What a template's braces stand for: a method of this class, or else a named group.
+
+    `values` are the groups and the log's clues. A group called `package`, `torch`, `cuda`,
+    `gpu` or `level` (the driver's CUDA) says what the environment has.
+    """
+
+    def __init__(self, line: Line, values: Mapping[str, str], may_build: bool) -> None:
+        self._values, self._may_build = values, may_build
+        name = values.get("package") or package_at(line) or values.get("building")
+        self._package = package_named(name) if name else None
+        torch = values["torch"] if as_version(values.get("torch", "")) else None
+        level = cuda_level(values.get("level", ""))
+        self._setup = Setup(
+            torch,
+            values.get("cuda") or cuda_in_name(torch or ""),
+            python_at(line),
+            _gpus(values.get("gpu")),
+            driver_for_toolkit(level) if level else int(values.get("driver", 0)) or None,
+            system_of(line),
+        )
+
+    def __getitem__(self, name: str) -> str:
+        if hasattr(self, name):
+            return str(getattr(self, name)())
+        return demangle(self._values.get(name, ""))
+
+    def package(self) -> str:
+        return self._package.name if self._package else "the package"
+
+    def requirement(self) -> str:
+        return (self._package.requirement or self._package.name) if self._package else "PACKAGE"
+
+    def torch(self) -> str:
+        return f"torch {self._setup.torch}" if self._setup.torch else "your torch"
+
+    def python(self) -> str:
+        return self._setup.python or "3.X"
+
+    def gpu(self) -> str:
+        return f"this GPU ({self._setup.gpus[0]})" if self._setup.gpus else "this GPU"
+
+    def level(self) -> str:
+        level = cuda_level(self._values.get("level", ""))
+        return f"only CUDA {level}" if level else "an older CUDA"
+
+    def toolkit(self) -> str:
+        cuda = self._setup.cuda
+        return f"a CUDA {cuda} toolkit" if cuda else "a toolkit of torch's CUDA version"
+
+    def toolkit_for_gpu(self) -> str:
+        cuda = first_toolkit_for(self._setup.gpus[0]) if self._setup.gpus else None
+        return f"CUDA {cuda} or later" if cuda else "a newer CUDA"
+
+    def cuda_torch(self) -> str:
+        if self._setup.system == "macos":
+            return "A Mac has no CUDA. Use the device mps or cpu."
+        return cuda_torch(self._setup)
+
+    def torch_for_driver(self) -> str:
+        return self.cuda_torch() if self._setup.driver else "nvidia-smi shows which that is."
+
+    def index(self) -> str:
+        return torch_index(self._values["cuda"])
+
+    def other_index(self) -> str:
+        return torch_index(self._values["other"])
+
+    def triton(self) -> str:
+        """How to get the triton that this torch goes with."""
+        version = release_for_torch("triton", self._setup.torch) if self._setup.torch else None
+        name = "triton-windows" if self._setup.system == "windows" else "triton"
+        if version:
+            wanted = f"{version.rpartition('.')[0]}.*" if name != "triton" else version
+            return f'Install the one for {self.torch()}: `pip install "{name}=={wanted}"`.'
+        pairs = (f"{release_for_torch('triton', f'2.{n}.0')} for torch 2.{n}" for n in range(6, 13))
+        return f"Install the {name} that your torch pins: {', '.join(pairs)}."
+
+    def wheel(self) -> str:
+        """How to get a published wheel, if any is known."""
+        package = self._package
+        if not package:
+            return ""
+        if package.linux_only and self._setup.system == "windows":
+            return f"{package.name} does not support Windows, so use WSL2."
+        return matching_wheel(package, self._setup) or self._pinned_release(package)
+
+    def refit(self) -> str:
+        """How to get the package for this torch, the cheapest way first."""
+        wheel = self.wheel() or f"Install a wheel of {self.package()} made for {self.torch()}."
+        if "pip install" in wheel:
+            return f"{wheel} {self.build()}"
+        options = "--force-reinstall --no-deps --no-cache-dir --no-build-isolation"
+        again = f"Or compile it again: `pip install {options} {self.requirement()}`."
+        return f"{wheel} {again} {self.build()}"
+
+    def build(self) -> str:
+        """The cuwheels command, unless what is known shows that it would be refused."""
+        if self._may_build:
+            with suppress(BadInput):
+                name = self._package.name if self._package else "PACKAGE"
+                return offer_build(name, self._setup)
+        return ""
+
+    def build_without_tools(self) -> str:
+        build = self.build()
+        return build and f"cuwheels needs no nvcc, compiler or torch of yours at build time. {build}"
+
+    def _pinned_release(self, package: Package) -> str:
+        example = release_for_torch(package.name, "2.8.0")
+        if not (example and package.torch_index) or self._setup.torch:
+            return ""
+        return (
+            "Install the release that goes with your torch, from the index that torch came from, "
+            f"as in `pip install {package.name}=={example}` for torch 2.8.0."
+        )
+
+
+def finding_for(
+    signature: Signature, line: Line, values: Mapping[str, str], may_build: bool
+) -> Finding:
+    own = {"package": signature.package} if signature.package else {}
+    phrases = Phrases(line, {**values, **own}, may_build)
+    cause, fix = (_sentence(text, phrases) for text in (signature.cause, signature.fix))
+    is_warning = signature.role in (Role.WARNING, Role.NOTICE)
+    return Finding(signature.code, cause, fix, "warning" if is_warning else "error")
+
+
+def _sentence(template: str, phrases: Phrases) -> str:
+    text = " ".join(template.format_map(phrases).split())
+    return text[0].upper() + text[1:] if text.startswith(("the ", "your ", "this ")) else text
+
+
+def _gpus(text: str | None) -> tuple[Arch, ...]:
+    with suppress(BadInput):
+        return (parse_arch(text.replace(", ", ".")).gpu,) if text else ()
+    return ()

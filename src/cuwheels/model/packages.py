@@ -1,0 +1,40 @@
+"""Facts about other people's packages, from `packages.toml`."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    modules: Sequence[str] = ()
+    wheels: str | None = None
+    has_windows_wheels: bool = False
+    torch_index: bool = False
+    linux_only: bool = False
+    extra_imports: Sequence[str] = ()
+    cuda_variable: str | None = None
+    nearest_from: str | None = None
+    requirement: str | None = None
+
+
+def package_named(name: str) -> Package:
+    """Look a package up by its own name or a module's. Of a stranger, only the name is known."""
+    canonical = canonicalize_name(name.partition(".")[0])
+    return _packages().get(canonical) or Package(canonical)
+
+
+@cache
+def _packages() -> dict[str, Package]:
+    rows = tomllib.loads(Path(__file__).with_name("packages.toml").read_text(encoding="utf-8"))
+    packages = [Package(name, **row) for name, row in rows.items()]
+    return {
+        canonicalize_name(alias): package
+        for package in packages
+        for alias in (package.name, *package.modules)
+    }
