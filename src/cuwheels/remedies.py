@@ -85,7 +85,9 @@ def cuda_torch(setup: Setup) -> str:
                 f"if you use it: `pip install --force-reinstall {wanted}`. "
                 f"`{' '.join(words)}` lists the others."
             )
-    return "No build of torch 2.7 or later is known to suit this GPU and driver, so take an older one."
+    return (
+        "No build of torch 2.7 or later is known to suit this GPU and driver, so take an older one."
+    )
 
 
 def build_advice(name: str, setup: Setup) -> str:

@@ -18,7 +18,7 @@ from cuwheels.model.facts import (
     release_for_torch,
     torch_index,
 )
-from cuwheels.model.packages import Package, package_named
+from cuwheels.model.packages import Package, is_listed, package_named
 from cuwheels.remedies import Setup, cuda_torch, matching_wheel, offer_build
 from cuwheels.wheel.symbols import demangle
 
@@ -55,6 +55,17 @@ class Phrases:
 
     def requirement(self) -> str:
         return (self._package.requirement or self._package.name) if self._package else "PACKAGE"
+
+    def install(self) -> str:
+        """A stranger's module may be the user's own, or have another name on PyPI."""
+        if self._package and is_listed(self._package):
+            return f"`python -m pip install {self.requirement()}`"
+        return "`python -m pip install` and the name of the package that provides it"
+
+    def from_source(self) -> str:
+        is_elsewhere = self.requirement().startswith("git+")
+        command = f"pip install --no-build-isolation {self.requirement()}"
+        return f"Its makers have it installed from source: `{command}`." if is_elsewhere else ""
 
     def torch(self) -> str:
         return f"torch {self._setup.torch}" if self._setup.torch else "your torch"
@@ -129,7 +140,9 @@ class Phrases:
 
     def build_without_tools(self) -> str:
         build = self.build()
-        return build and f"cuwheels needs no nvcc, compiler or torch of yours at build time. {build}"
+        return (
+            build and f"cuwheels needs no nvcc, compiler or torch of yours at build time. {build}"
+        )
 
     def _pinned_release(self, package: Package) -> str:
         example = release_for_torch(package.name, "2.8.0")

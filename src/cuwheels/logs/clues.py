@@ -39,7 +39,9 @@ def clues_in(text: str, hints: set[str]) -> dict[str, str]:
 
 def package_at(line: Line) -> str | None:
     """The package whose file was last named, in the line itself or the frames above it."""
-    named = [*_UNPACKED.findall(line.before), *_INSTALLED.findall(line.before)]
+    # An ImportError gives the file that lacks a name, which is not the one that asked for it.
+    text = re.sub(r"(cannot import name \S+ from \S+) \(.*", r"\1", line.before)
+    named = [*_UNPACKED.findall(text), *_INSTALLED.findall(text)]
     return next((name for name in reversed(named) if not _MESSENGERS.fullmatch(name)), None)
 
 

@@ -52,7 +52,9 @@ def explain_log(log: IO[bytes], may_build: bool = True) -> list[Explanation]:
             finding = finding_for(signature, problem.line, scan.clues | problem.values, may_build)
         if problem not in errors:
             finding = replace(finding, severity="warning")
-        found.append(Explanation(problem.number, problem.text, finding, signature and signature.name))
+        found.append(
+            Explanation(problem.number, problem.text, finding, signature and signature.name)
+        )
     return found
 
 
@@ -77,48 +79,58 @@ def _errors(problems: list[Problem]) -> list[Problem]:
 
     causes, symptoms = known(Role.CAUSE), known(Role.SYMPTOM)
     compiler = [p for p in unknown(Shape.COMPILER) if not causes or p.number < causes[0].number]
-    exceptions = [p for p in unknown(Shape.EXCEPTION) if not _has_better_in_chain(p)]
+    # A program may survive an exception, so none of these rules out another error.
+    exceptions = [
+        *[p for p in known(Role.IMPORT) if _stands_alone(p)][:1],
+        *[p for p in unknown(Shape.EXCEPTION) if _stands_alone(p)][:1],
+    ]
     if causes or compiler:
-        unexplained = compiler[:1] or exceptions[:1]
-        return sorted([*causes[: MOST_ERRORS - 1], *unexplained], key=lambda each: each.number)
-    # A package that caught an exception has tried something else, which then failed.
-    symptoms = [each for each in symptoms if not _gave_way(each)]
-    if exceptions and not (symptoms and symptoms[0].number < exceptions[0].number):
-        return exceptions[:1]
-    if not symptoms and (lines := unknown(Shape.ERROR)):
-        return lines[:1]
-    telling = known(Role.CAUSE, as_warning=True) or symptoms
-    if telling:
-        return [telling[0], *exceptions[:1]]
+        return _in_order([*causes[: MOST_ERRORS - 1], *(compiler[:1] or exceptions)])
+    symptoms = [p for p in symptoms if all(p.number < e.number or e.signature for e in exceptions)]
+    warned = known(Role.CAUSE, as_warning=True) or known(Role.IMPORT, as_warning=True)
+    if symptoms:
+        return _in_order([(warned or symptoms)[0], *exceptions])
+    if exceptions:
+        return _in_order(exceptions)
     return (
-        known(Role.WRAPPER)
+        unknown(Shape.ERROR)
+        or warned
+        or known(Role.WRAPPER)
+        or known(Role.IMPORT)
         or unknown(Shape.EXCEPTION)
-        or known(Role.SYMPTOM)
-        or unknown(Shape.WRAPPER)
         or known(Role.SYMPTOM, as_warning=True)
-        or known(Role.PROBE)
+        or [p for p in unknown(Shape.WRAPPER) if not p.text.startswith("collect2")]
+        or [p for p in problems if p.role == Role.PROBE]
+        or unknown(Shape.WRAPPER)
         or known(Role.UNFINISHED)
         or sorted(unknown(Shape.SUSPECT), key=lambda each: each.text.startswith("Traceback"))
     )[:1]
 
 
-def _gave_way(problem: Problem) -> bool:
-    """Whether it was caught, and what came of that says more."""
-    effect = problem.effect
-    return problem.is_handled and effect is not None and effect.signature is not problem.signature
+def _in_order(problems: list[Problem]) -> list[Problem]:
+    return sorted(problems, key=lambda problem: problem.number)
 
 
-def _has_better_in_chain(problem: Problem) -> bool:
-    if _gave_way(problem):
-        return True
+def _stands_alone(exception: Problem) -> bool:
+    """Whether it was not caught, and no exception of its chain says more."""
+    if _gave_way(exception):
+        return False
     for link in ("cause", "effect"):
-        other = problem
+        other = exception
         while other := getattr(other, link):
-            if other.role in (Role.CAUSE, Role.SYMPTOM) and not (
-                other.role == Role.SYMPTOM and _gave_way(other)
-            ):
-                return True
-    return False
+            is_import = other.role == Role.IMPORT and not exception.signature
+            if other.role in (Role.CAUSE, Role.SYMPTOM) or (is_import and not _gave_way(other)):
+                return False
+    return True
+
+
+def _gave_way(exception: Problem) -> bool:
+    """Whether the program caught it and tried something else, which failed in its own way."""
+    effect = exception.effect
+    if not (exception.is_handled and effect):
+        return False
+    # An ImportError that is raised for another only repeats it.
+    return not (exception.signature and not effect.signature and "ImportError" in effect.text)
 
 
 def _one_of_each_code(problems: list[Problem]) -> list[Problem]:

@@ -29,7 +29,7 @@ _PREFIX = re.compile(
         | [IWEF]\d{{4}}\ {_TIME}\ +\d+\ \S+:\d+\]                          # glog
         | {_LEVEL}(?::\ {{3,}}|\ {{2,}}|:(?=[a-z][\w.]*:\S)[\w.]+:) | E\ {{3}}  # logging, pytest
         | [A-Za-z][\w.-]{{0,60}}\ +\|(?=\s)                                # Docker Compose
-        | (?:\d+|[a-z][a-z-]{{0,30}}-?\d+|\d+(?:\.\d+){{3}}):(?=\ )        # srun, pdsh
+        | (?!collect2|cc1|python)(?:[a-z][a-z-]{{0,30}})?\d[\d.]*:(?=\ )   # srun, pdsh
     )*"""
 )
 _WARNING_LEVEL = re.compile(r"\bWARN(ING)?\b|(^|[\s:])W\d{4} |\[W[\d :]")

@@ -82,10 +82,16 @@ class Scan:
         starts_anywhere = shape in (Shape.EXCEPTION, Shape.ERROR) or (
             line.text.endswith(":") and (shape != Shape.COMPILER or "CMake" in line.text)
         )
-        for signature in _candidates(known):
-            if (values := signature.match(line, message, starts_anywhere)) is not None:
+        attempts = [(signature, False) for signature in _candidates(known)]
+        if starts_anywhere:
+            continues = line.text.endswith(":")
+            attempts += [(s, True) for s, _ in attempts if continues or s.role == Role.CAUSE]
+        for signature, anywhere in attempts:
+            if (values := signature.match(line, message, anywhere)) is not None:
                 problem.signature, problem.line = signature, line.detached()
                 problem.values = self.clues | values
+                if not any(re.search(pattern, line.text) for pattern in signature.patterns):
+                    problem.text = message
                 break
         if starts_anywhere and line.text.endswith(":") and shape != Shape.SUSPECT:
             problem.text = message
@@ -114,7 +120,7 @@ class Scan:
 
 def _is_real(problem: Problem) -> bool:
     if problem.signature:
-        return problem.role in (Role.CAUSE, Role.SYMPTOM) and not problem.is_warning
+        return problem.role in (Role.CAUSE, Role.SYMPTOM, Role.IMPORT) and not problem.is_warning
     return problem.shape in (Shape.COMPILER, Shape.EXCEPTION)
 
 

@@ -24,6 +24,7 @@ HINTS = (
     *("undefined ref", "undefined sym", "cannot ", "could not", "can't ", "couldn't", "unable to"),
     *("not found", "no solution", "unsatisfiable", "no such file", "denied", '", line '),
     *("segmentation", "aborted", "core dumped", "illegal instr", "terminate called"),
+    *("exit code", "exit status", "exited with", "non-zero", "incompatible with"),
     *("disabled", "not available", "unavailable", "falling back", "fall back", "not installed"),
 )
 _SHAPES = {
@@ -62,6 +63,7 @@ _QUOTED = re.compile(
 )
 _FAILURE = re.compile(
     r"(?i)(?<![-\w/\\.'\"`=:<])(?<!no )(?<!\b0 )(error|fatal|failed|failure|exception|panic(ked)?"
+    r"|exit(ed with)? (code|status):? -?[1-9]\d*|non-zero exit|is incompatible with"
     r"|traceback|undefined symbol|permission denied|no such file|terminate called"
     r"|(cannot|can't|could not|couldn't|unable to) (load|import|open|compile|build|find|locate))"
     r"(?![-\w/\\(=>]|\.\w)"
@@ -71,12 +73,14 @@ _HARMLESS = re.compile(
     r"-- |fatal: (not a git|No names)|listing git files|\[\d+/\d+\] |\[ *\d+%\] |\S+: note: "
     r"|(copying|adding|creating|Collecting|Requirement already|Downloading|Using cached) "
 )
-_KERNELS = re.compile(r"(?i)cuda|gpu|kernel|\bextension|triton|flash|xformers|\bops\b|\b_C\b|\.so\b")
+_KERNELS = re.compile(
+    r"(?i)cuda|gpu|kernel|\bextension|triton|flash|xformers|\bops\b|\b_C\b|\.so\b"
+)
 _GIVES_UP = re.compile(
     r"(?i)disabled|(not |un)available|not installed|fall(ing)? back|failed to (load|import|find)"
     r"|(cannot|can't|could not|couldn't|unable to) (load|import|find|use)"
 )
-_CLASS_AND_MESSAGE = re.compile(r"([a-z_]\w*\.)*[A-Z]\w+(: |$)")
+_CLASS_AND_MESSAGE = re.compile(r"([a-z_]\w*\.)*[A-Z]\w+: |([a-z_]\w*\.)*([A-Z][a-z]+){2,}$")
 _MOST_FRAME_LINES = 400
 
 
@@ -121,7 +125,7 @@ def message_of(line: Line) -> str:
     for text in islice(line.following(), 16 if is_cmake else 4):
         if text.startswith(("Call Stack", "-- ", 'File "', "Traceback", "[end of", "note: ")):
             break
-        if text and not parts[-1].endswith(":") and _error_shape(text):
+        if not (is_cmake or parts[-1].endswith(":")) and _error_shape(text):
             break
         if text:
             parts.append(text)

@@ -35,12 +35,14 @@ class Role(IntEnum):
     CAUSE = 1
     SYMPTOM = 2
     """It follows from other failures, so it counts only where the log shows none of them."""
-    WRAPPER = 3
+    IMPORT = 3
+    """An import that failed, which counts unless the program caught that and went on."""
+    WRAPPER = 4
     """It says that something failed, and at best where to look."""
-    UNFINISHED = 4
+    UNFINISHED = 5
     """A step began, which counts only if it never ended."""
-    WARNING = 5
-    NOTICE = 6
+    WARNING = 6
+    NOTICE = 7
     """A warning that would mislead beside an error."""
 
 

@@ -29,6 +29,10 @@ def package_named(name: str) -> Package:
     return _packages().get(canonical) or Package(canonical)
 
 
+def is_listed(package: Package) -> bool:
+    return package.name in _packages()
+
+
 @cache
 def _packages() -> dict[str, Package]:
     rows = tomllib.loads(Path(__file__).with_name("packages.toml").read_text(encoding="utf-8"))
