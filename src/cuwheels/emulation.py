@@ -43,5 +43,5 @@ def write_bytecode(native_python: Path, prefix: Path) -> None:
     """Compile every package ahead, since each import would take minutes over it under QEMU."""
     packages = prefix.glob("lib/python3.??/site-packages")
     # Some packages hold files for other Pythons, so a failure means nothing.
-    command = [native_python, "-I", "-m", "compileall", "-qq", "-j0", "-x", "/tests?/", *packages]
-    subprocess.run(command, env={}, capture_output=True)
+    options = "-I", "-m", "compileall", "-qq", "-j0", "-x", "/tests?/"
+    subprocess.run([native_python, *options, *packages], env={}, capture_output=True)

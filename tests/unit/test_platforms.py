@@ -14,7 +14,6 @@ from cuwheels.publish.jobs import unpublished
 from cuwheels.publish.listing import read_listing
 from cuwheels.publish.offers import offers_of
 
-
 FOR_ARM = "--platform", "linux-aarch64"
 
 

@@ -22,7 +22,10 @@ from cuwheels.platforms import PLATFORMS
 # By job: the module that holds the commands, which is imported only when one of them runs.
 JOBS = {
     "Build wheels": ("building", ["build", "plan", "fetch", "env"]),
-    "Check a wheel or an environment": ("checking", ["verify", "reproduce", "doctor", "install"]),
+    "Check a wheel or an environment": (
+        "checking",
+        ["verify", "gpu-kit", "reproduce", "doctor", "install"],
+    ),
     "Look things up, on any system": ("reading", ["inspect", "explain", "matrix"]),
     "Publish an index": ("publishing", ["index", "publish", "release", "preflight", "pages"]),
     "Write recipes and stacks": ("authoring", ["new", "lock", "outdated"]),
@@ -34,7 +37,7 @@ NEED_THE_TOOLCHAIN = (
     *("build", "fetch", "new", "lock", "env"),
     *("verify", "reproduce", "publish", "release"),
 )
-USE_THE_CACHE = (*NEED_THE_TOOLCHAIN, "outdated", "install")
+USE_THE_CACHE = (*NEED_THE_TOOLCHAIN, "outdated", "install", "gpu-kit")
 USE_THE_NETWORK = (*USE_THE_CACHE, "plan", "preflight", "pages")
 NEED_LINUX = (*USE_THE_NETWORK, "cache", "doctor")
 
@@ -53,7 +56,8 @@ def make_app(names: Iterable[str] = COMMANDS) -> App:
     for place, (job, (module, own)) in enumerate(JOBS.items()):
         group = Group(job, sort_key=place)
         for name in (name for name in own if name in names):
-            app.command(getattr(importlib.import_module(f"{__name__}.{module}"), name), name=name)
+            commands = importlib.import_module(f"{__name__}.{module}")
+            app.command(getattr(commands, name.replace("-", "_")), name=name)
             app[name].group, app[name].sort_key = group, own.index(name)
     return app
 

@@ -1,10 +1,11 @@
-"""The commands that check: `verify`, `reproduce`, `doctor` and `install`."""
+"""The commands that check: `verify`, `gpu-kit`, `reproduce`, `doctor` and `install`."""
 
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
+from rich.filesize import decimal
 
 from cuwheels.build import reproduce_wheel
 from cuwheels.cli import options
@@ -14,6 +15,7 @@ from cuwheels.context import Context
 from cuwheels.doctor import diagnose
 from cuwheels.errors import BadInput
 from cuwheels.findings import errors_in
+from cuwheels.gpu_kit.pack import make_kit
 from cuwheels.install import install_packages
 from cuwheels.machine import read_hardware
 from cuwheels.source_tree.repository import find_recipe
@@ -47,6 +49,31 @@ def verify(
     else:
         show_report(checked.findings, checked.summary())
     return 1 if errors else 0
+
+
+def gpu_kit(
+    *wheels: Annotated[Path, Parameter(help="Wheels for one torch and one Python.")],
+    out: Annotated[Path, Parameter(help="The directory to write.")],
+    stack: options.OwnStackOption = None,
+    recipe: options.RecipesOption = (),
+    json: options.JsonOption = False,
+) -> None:
+    """Pack wheels with their GPU checks, for a machine that has a GPU and torch but no network.
+
+    Example: `cuwheels gpu-kit dist/torch2.12.0-cu133/*.whl --out kit`
+    """
+    if not wheels:
+        raise BadInput("No wheel was named.", "Give the path of one or more wheels.")
+    recipes = [find_recipe(name, Context()) for name in recipe]
+    with Display() as display:
+        checked = make_kit(wheels, out, stack, recipes, Context(events=display))
+    size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
+    if json:
+        show_json({"ok": True, "kit": str(out), "size": size, "checks": checked})
+        return
+    for name in (wheel.name for wheel in wheels if wheel.name not in checked):
+        show(f"{name} comes along, but has no GPU check of its own.")
+    show(f"Wrote {decimal(size)}. Copy {out} to the GPU machine, and run `python run.py` in it.")
 
 
 def reproduce(

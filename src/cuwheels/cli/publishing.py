@@ -18,6 +18,7 @@ from cuwheels.errors import BadInput
 from cuwheels.planner import Request
 from cuwheels.publish.backends import open_backend
 from cuwheels.publish.entries import GivenFiles
+from cuwheels.publish.gpu_results import read_gpu_runs
 from cuwheels.publish.offers import wheel_link
 from cuwheels.publish.preflight import plan_release
 from cuwheels.publish.release import (
@@ -70,11 +71,15 @@ class PageFlags:
     ] = ()
     reason: Annotated[str, Parameter(help="Why it is yanked.")] = ""
     unyank: Annotated[tuple[str, ...], Parameter(help="Undo --yank.")] = ()
+    gpu_result: Annotated[
+        tuple[Path, ...], Parameter(help="The result.json of a GPU kit, for the page to show.")
+    ] = ()
 
     def destination(self, to: str, site: str | None = None, dry_run: bool = False) -> Destination:
         yanks: dict[str, str | None] = {Path(name).name: self.reason for name in self.yank}
         yanks |= {Path(name).name: None for name in self.unyank}
-        return replace(open_destination(to, site, self.url), yanks=yanks, dry_run=dry_run)
+        where, runs = open_destination(to, site, self.url), read_gpu_runs(self.gpu_result)
+        return replace(where, yanks=yanks, dry_run=dry_run, gpu_runs=runs)
 
 
 DEFAULT_PAGE_FLAGS = PageFlags()

@@ -35,6 +35,19 @@ class Served(Model):
     """Some of the wheel's CUDA files have nothing for this GPU."""
 
 
+class TestedGpu(Model):
+    name: PrintableText
+    capability: Annotated[str, Field(pattern=r"^\d+\.\d$")]
+    driver: PrintableText
+
+
+class GpuRun(TestedGpu):
+    passed: bool
+
+    def __str__(self) -> str:
+        return f"{'passed' if self.passed else 'FAILED'} on {self.name}, driver {self.driver}"
+
+
 class IndexEntry(Model):
     index: Word
     """The stack's name, and whatever the wheel's tag adds to the stack's."""
@@ -59,6 +72,8 @@ class IndexEntry(Model):
     glibc: VersionText | None = None
     gpus: dict[Annotated[str, Field(pattern=r"^\d+\.\d$")], Served] = Field(default={})
     notes: tuple[PrintableText, ...] = ()
+    gpu_runs: tuple[GpuRun, ...] | None = None
+    """From the results of GPU kits."""
 
     @property
     def path(self) -> str:

@@ -1,6 +1,6 @@
 """From wheels to a published index: the checks first, then the wheels, and the index last."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -17,8 +17,9 @@ from cuwheels.planner import Request, plan_named, plan_suitable
 from cuwheels.publish.backends import Backend, SiteBackend, open_backend
 from cuwheels.publish.dependencies import DependencyResolver
 from cuwheels.publish.entries import Candidate, GivenFiles, find_candidates
+from cuwheels.publish.gpu_results import WheelResult, with_gpu_runs
 from cuwheels.publish.jobs import unpublished
-from cuwheels.publish.listing import IndexEntry, Listing, platforms_in
+from cuwheels.publish.listing import GpuRun, IndexEntry, Listing, platforms_in
 from cuwheels.publish.offers import insecure_host
 from cuwheels.publish.pylock import make_pylocks
 from cuwheels.publish.results import ResultCounts, add_results, build_commands, results_of
@@ -48,6 +49,7 @@ class Destination:
     dry_run: bool = False
     takes_results: bool = False
     """Whether the wheels' compile results are published too."""
+    gpu_runs: Sequence[tuple[WheelResult, GpuRun]] = ()
 
 
 class Published(NamedTuple):
@@ -180,7 +182,8 @@ def _with_changes(listing: Listing, new: list[IndexEntry], to: Destination) -> L
     listed = {entry.path for entry in listing.wheels}
     wheels = (*listing.wheels, *(entry for entry in new if entry.path not in listed))
     url = (to.url or listing.url or "").rstrip("/") or None
-    return with_yanks(validate("--url", {"url": url, "wheels": wheels}, Listing), to.yanks)
+    listing = validate("--url", {"url": url, "wheels": wheels}, Listing)
+    return with_yanks(with_gpu_runs(listing, to.gpu_runs, new), to.yanks)
 
 
 def _located(entry: IndexEntry, backend: Backend) -> IndexEntry:
