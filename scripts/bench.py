@@ -122,15 +122,16 @@ def quick(display):
 def cross(display):
     """The package's own build for 12.1, without the checks, which are emulated on Arm."""
     rows = [("", "CPU s", "share of x86_64's", "steps run")]
-    for recipe in ("xformers", "causal-conv1d"):
-        bench = Bench(recipe, None, display)
+    sample = [HOST_FILE["causal-conv1d"], *SAMPLES["causal-conv1d"][:2]]
+    for recipe, sources in {"xformers": None, "causal-conv1d": sample}.items():
+        bench, title = Bench(recipe, sources, display), f"{recipe}{' SAMPLE' if sources else ''}"
         with empty_cache() as cache, empty_cache() as other:
             costs = {"x86_64": bench.ours(cache, "12.1")}
             costs["aarch64"] = bench.ours(other, "12.1", platform=ARM)
             costs["aarch64, after x86_64"] = bench.ours(cache, "12.1", platform=ARM)
         for name, cost in costs.items():
             figures = f"{cost.cpu:.0f}", f"{cost.cpu / costs['x86_64'].cpu:.2f}"
-            rows.append((f"{recipe}, {name}", *figures, str(len(steps_run(cost)))))
+            rows.append((f"{title}, {name}", *figures, str(len(steps_run(cost)))))
     show_table(rows)
 
 

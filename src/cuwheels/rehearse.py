@@ -16,6 +16,8 @@ from cuwheels.compiler.sample import Sample
 from cuwheels.context import Context
 from cuwheels.errors import BuildFailed, CuwheelsError, DiskFull
 from cuwheels.findings import CheckReport, Code, Finding, fail_on_errors
+from cuwheels.plan import Plan
+from cuwheels.platforms import FIRST_PLATFORM
 from cuwheels.resolve import Build
 from cuwheels.runners.workspace import Workspace
 from cuwheels.units import format_duration
@@ -108,8 +110,18 @@ def proof_to_commit(build: Build) -> str:
     if pin.unproven:
         return "\n".join([*lines, f"Delete that pin's `unproven` from {plan.recipe_file.path}."])
     lines.append(f"Put this into {plan.recipe_file.path}:")
-    proof = {"level": "built and verified", "detail": detail}
-    return "\n".join([*lines, tomli_w.dumps({"proof": proof}).strip()])
+    return "\n".join([*lines, tomli_w.dumps({"proof": _proof_with(plan, detail)}).strip()])
+
+
+def _proof_with(plan: Plan, detail: str) -> dict[str, object]:
+    """What the recipe has proven on other platforms still holds."""
+    level, platforms = "built and verified", [plan.platform.name]
+    if plan.platform != FIRST_PLATFORM:
+        detail = f"For {plan.platform.name}, {detail}"
+    if (old := plan.recipe_file.recipe.proof) and old.level == level:
+        detail, platforms = f"{old.detail} {detail}", [*old.platforms, *platforms]
+    where = {} if platforms == [FIRST_PLATFORM.name] else {"platforms": platforms}
+    return {"level": level, "detail": detail, **where}
 
 
 def _not_run(build: Build, sample: Sample) -> dict[str, Finding]:

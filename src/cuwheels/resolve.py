@@ -333,7 +333,7 @@ class Locker:
             if not self.refresh_stale:
                 raise BadInput(
                     f"{path} was locked before the recipe or stack changed.",
-                    "Run `cuwheels lock` with the same recipe, --stack and --python.",
+                    "Run `cuwheels lock` with the same recipe, --stack, --python and --platform.",
                 )
         elif self.stack_file.lock_dir:  # a project starts from a copy of the stack's own
             usual = self.stack_file.any_lock(name, self.platform)

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import cast
 
@@ -44,7 +45,7 @@ from cuwheels.model.facts import known_toolkit, release_of
 from cuwheels.model.sources import Pin
 from cuwheels.model.stack import Stack, why_not_compiled
 from cuwheels.plan import make_plan
-from cuwheels.platforms import DEFAULT_PLATFORM, tags_for_machine
+from cuwheels.platforms import DEFAULT_PLATFORM, PLATFORMS, tags_for_machine
 from cuwheels.resolve import Locker, cuda_of, resolve_plan
 from cuwheels.stacks import stack_name
 from cuwheels.wheel.manylinux import suits_python
@@ -111,18 +112,20 @@ def _stack_like(like: StackFile, torch: str, ctx: Context) -> StackFile:
 
 
 def _lock_like(like: StackFile, target: StackFile, ctx: Context) -> list[str]:
-    """Lock each recipe and Python that either stack has a lock for, and say which cannot be."""
-    left, locker = [], Locker(target, DEFAULT_PLATFORM, ctx, refresh_stale=True)
-    for recipe_file in recipes_of(target):
+    """Make each lock of a recipe that either stack has, and say which cannot be made."""
+    left = []
+    for platform, recipe_file in product(PLATFORMS.values(), recipes_of(target)):
         for python in target.stack.pythons:
             name = f"python{python}-{recipe_file.name}"
-            if any(each.lock_path(name, DEFAULT_PLATFORM).exists() for each in (like, target)):
+            if any(each.lock_path(name, platform).exists() for each in (like, target)):
                 try:
-                    make_plan(recipe_file, target, python=python)
-                    locker.locks(recipe_file, python)
+                    make_plan(recipe_file, target, python=python, platform=platform)
+                    Locker(target, platform, ctx, refresh_stale=True).locks(recipe_file, python)
                 except (Unsuited, Unresolvable) as error:
-                    reason = _first_line(error)
-                    left.append(f"Did not lock {recipe_file.name} for Python {python}. {reason}")
+                    where = f"Python {python}{f' on {platform.name}' if platform.suffix else ''}"
+                    left.append(
+                        f"Did not lock {recipe_file.name} for {where}. {_first_line(error)}"
+                    )
     return left
 
 
