@@ -13,7 +13,8 @@ from cuwheels.wheel.archive import open_wheel
 
 FOR_ARM = "--platform", "linux-aarch64"
 SMOKE = """
-import ctypes, pathlib, platform, tiny_ext
+import ctypes, nvidia, pathlib, platform, tiny_ext
+ctypes.CDLL(f"{nvidia.__path__[0]}/cu13/lib/libcudart.so.13")
 library = ctypes.CDLL(pathlib.Path(tiny_ext.__file__).with_name("_C.so"))
 assert library.widened() == {"aarch64": 255, "x86_64": -1}[platform.machine()]
 """
