@@ -17,8 +17,7 @@ from cuwheels.model.facts import (
     release_for_torch,
     torch_index,
 )
-from cuwheels.model.packages import Package
-
+from cuwheels.model.packages import Package, package_named
 
 NEWEST_COMMON_GPU = Arch(12, 0)
 MOST_TORCH_RANGES = 2
@@ -38,12 +37,13 @@ class Setup:
     executable: str = "PYTHON"
     is_elsewhere: bool = False
     """The GPUs are not this machine's, so a build has to be told of them."""
+    lacks_cuda_torch: bool = False
 
 
 def matching_wheel(package: Package, setup: Setup, installed: str | None = None) -> str | None:
     """Say how to install a published wheel for this torch, if one is known to exist."""
     release = release_for_torch(package.name, setup.torch) if setup.torch else None
-    if release and setup.torch:
+    if release and setup.torch and not setup.lacks_cuda_torch:
         pypi_cuda = release_for_torch("cuda", setup.torch)
         cuda = setup.cuda or cuda_in_name(setup.torch)
         install = f"pip install --force-reinstall --no-deps {package.name}=={release}"
@@ -59,7 +59,7 @@ def matching_wheel(package: Package, setup: Setup, installed: str | None = None)
             return f"Install the build for torch {setup.torch}: `{install} {index}`."
     if package.wheels and setup.system == "windows" and not package.has_windows_wheels:
         return f"The makers of {package.name} publish no wheel for Windows. Others do, or use WSL2."
-    if package.wheels and not (release and release == installed and fits_pypi):
+    if package.wheels and not (release and release == installed):
         torch = f"torch {setup.torch}" if setup.torch else "your torch"
         return f"Look for a wheel for {torch}, its CUDA and your Python at {package.wheels}."
     return None
@@ -90,6 +90,12 @@ def cuda_torch(setup: Setup) -> str:
     )
 
 
+def refit(name: str, installed: str, setup: Setup) -> str:
+    """Say how to replace a package that does not fit this torch, the cheapest way first."""
+    wheel = matching_wheel(package_named(name), setup, installed)
+    return " ".join(filter(None, [wheel, build_advice(name, setup)]))
+
+
 def build_advice(name: str, setup: Setup) -> str:
     """Give the command that builds and installs a package, or why that would be refused."""
     try:
@@ -102,6 +108,8 @@ def offer_build(name: str, setup: Setup) -> str:
     """Give the command. It is planned as far as `setup` allows, so that a refusal is raised now."""
     if setup.system != "linux" or platform.system() != "Linux":
         raise BadInput("it builds only on Linux.", "Use Linux or WSL2.")
+    if setup.lacks_cuda_torch:
+        raise BadInput("the environment has no CUDA build of torch.", "Install one.")
     # These work only on Linux, and `explain` has to work anywhere.
     from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack, recipe_names
     from cuwheels.plan import GpuRequest, make_plan

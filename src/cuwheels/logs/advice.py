@@ -43,6 +43,7 @@ class Phrases:
             _gpus(values.get("gpu")),
             driver_for_toolkit(level) if level else int(values.get("driver", 0)) or None,
             system_of(line),
+            lacks_cuda_torch=bool(torch and torch.endswith("+cpu")),
         )
 
     def __getitem__(self, name: str) -> str:

@@ -53,7 +53,9 @@ def explain_log(log: IO[bytes], may_build: bool = True) -> list[Explanation]:
         if problem not in errors:
             finding = replace(finding, severity="warning")
         found.append(
-            Explanation(problem.number, problem.text, finding, signature and signature.name)
+            Explanation(
+                problem.number, problem.text, finding, signature.name if signature else None
+            )
         )
     return found
 
