@@ -25,6 +25,7 @@ from cuwheels.fetch.http import download, local_path, project_files, read_url
 from cuwheels.findings import Finding, errors_in
 from cuwheels.machine import Hardware
 from cuwheels.publish.listing import LISTING_FILE, IndexEntry, read_listing
+from cuwheels.remedies import build_advice
 from cuwheels.text import without_logins
 from cuwheels.userenv.environment import UserEnv, install_in, probing
 from cuwheels.wheel.dist import report_beside
@@ -151,8 +152,8 @@ def _choose(
     nearest = sorted(refused, key=lambda pair: len(pair[1]))[:MOST_EXPLAINED]
     lines = [f"  {file}: {' '.join(reasons)}" for file, reasons in nearest]
     head = "No wheel of {} fits. The nearest:" if offers else "The index has no wheel of {}."
-    command = env.build_command(wanted.name)
-    raise CheckFailed("\n".join([head.format(wanted.name), *lines]), f"To build one: {command}")
+    advice = build_advice(wanted.name, env.setup)
+    raise CheckFailed("\n".join([head.format(wanted.name), *lines]), advice)
 
 
 def _additions(version: Version) -> list[str]:

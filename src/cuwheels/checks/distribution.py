@@ -3,6 +3,7 @@
 import csv
 import importlib.metadata
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -107,8 +108,14 @@ def uses_torch_or_cuda(binary: Binary) -> bool:
     return binary.has_device_code or any(linked)
 
 
+def valid_requirements(package: importlib.metadata.Distribution) -> Iterator[Requirement]:
+    for text in package.requires or []:
+        with suppress(InvalidRequirement):
+            yield Requirement(text)
+
+
 def _read_installed(name: str, package: importlib.metadata.Distribution) -> Distribution:
-    root, damaged, requirements = Path(str(package.locate_file(""))), {}, []
+    root, damaged = Path(str(package.locate_file(""))), {}
     binaries: list[Binary] = []
     rows = csv.reader((package.read_text("RECORD") or "").splitlines())
     files = tuple(row[0] for row in rows if row)
@@ -119,10 +126,7 @@ def _read_installed(name: str, package: importlib.metadata.Distribution) -> Dist
         except Malformed as error:
             if ".so" in file:  # test data may be damaged on purpose
                 damaged[file] = str(error)
-    for text in package.requires or []:
-        with suppress(InvalidRequirement):
-            requirements.append(Requirement(text))
-    contents = tuple(requirements), files, tuple(binaries), damaged
+    contents = tuple(valid_requirements(package)), files, tuple(binaries), damaged
     return Distribution(root, name, package.version or "0", *contents, is_installed=True)
 
 

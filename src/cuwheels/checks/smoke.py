@@ -5,7 +5,6 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -27,6 +26,7 @@ from cuwheels.wheel.coverage import best_coverage
 
 NO_GPU_EXIT_CODE = 77
 NO_DRIVER = "libcuda.so.1: cannot open"
+MENDED_BY_ANOTHER_BUILD = (Code.TORCH_ABI, Code.CXX11_ABI, Code.CUDA_RUNTIME, Code.GLIBC)
 
 
 def install_for_checks(dists: Sequence[Distribution], env: TargetEnv) -> Workspace:
@@ -127,17 +127,18 @@ def check_import(dist: Distribution, env: TargetEnv) -> Iterator[Finding]:
     elif result.code:
         yield import_failure(dist.name, result, env.rebuild(dist))
     else:
-        for each in explain_log(io.BytesIO(result.output.encode())):
-            if each.is_known:
-                message = f"{dist.name} says: {each.text}"
-                yield replace(each.finding, message=message, severity="warning")
+        for each in explain_log(io.BytesIO(result.output.encode()), may_build=False):
+            message, code = f"{dist.name} says: {each.text}", each.finding.code
+            yield Finding(
+                code if each.is_known else Code.IMPORT, message, each.finding.fix, "warning"
+            )
 
 
 def import_failure(name: str, result: ImportResult, fix: str) -> Finding:
-    first = next(iter(explain_log(io.BytesIO(result.output.encode()))), None)
-    if result.code > 0 and first and first.is_known:
+    first = next(iter(explain_log(io.BytesIO(result.output.encode()), may_build=False)), None)
+    if result.code > 0 and first and first.is_known and first.finding.code != Code.MISSING_MODULE:
         message = f"{name} cannot be imported: {first.text}"
-        advice = fix if "cuwheels build" in first.finding.fix else first.finding.fix
+        advice = fix if first.finding.code in MENDED_BY_ANOTHER_BUILD else first.finding.fix
         return Finding(first.finding.code, message, advice)
     if lacking := re.search(r"No module named '(\w+)", result.summary):
         fix = f"Install the package that provides {lacking[1]}."

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -15,12 +14,11 @@ from auditwheel.policy import Policy
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from cuwheels.catalog import recipe_names
 from cuwheels.checks.distribution import Distribution
 from cuwheels.checks.loader import Library, Loader, SystemLibraries, library_at
 from cuwheels.context import Context
 from cuwheels.emulation import real_interpreter
-from cuwheels.errors import Unresolvable
+from cuwheels.errors import BadInput, Unresolvable
 from cuwheels.fetch import pypi
 from cuwheels.findings import Code, Finding
 from cuwheels.machine import Hardware
@@ -29,6 +27,7 @@ from cuwheels.model.components import STUBS
 from cuwheels.model.facts import comes_with_torch
 from cuwheels.model.lock import LATER_GLIBC, LockedPython, Locks
 from cuwheels.platforms import DEFAULT_PLATFORM, Platform
+from cuwheels.remedies import Setup, refit
 from cuwheels.runners.runner import Runner
 from cuwheels.runners.workspace import Workspace, python_workspace, site_packages
 from cuwheels.toolchain import Installer, driver_stub, install_system_libraries, loaded_by_torch
@@ -95,18 +94,25 @@ class TargetEnv:
         if self.is_gate(dist):
             name = dist.plan.name if dist.plan else dist.name
             return f"Build it again with `cuwheels build {name}`."
-        return self.build_command(dist.name)
+        return refit(dist.name, dist.version, self.setup)
 
-    def build_command(self, package: str) -> str:
-        """The command that builds a package for this user, and installs it."""
+    @property
+    def setup(self) -> Setup:
+        """What advice needs to know of a user's environment."""
         assert self.user
-        recipes = [name for name in recipe_names() if f"{package}-".startswith(f"{name}-")]
-        # The package may be private, and then the one of its name on PyPI is a stranger's.
-        recipe = max(recipes, key=len, default=f"/path/to/source/of/{package}")
-        words = ["cuwheels", "build", recipe, "--env", str(self.user.executable)]
-        if self.hardware.is_described:
-            words += ["--archs", " ".join(map(str, self.hardware.gpus))]
-        return shlex.join([*words, "--install"])
+        torch, listed = None, self.user.packages.get("torch", "")
+        with suppress(BadInput):
+            torch = self.user.torch()
+        return Setup(
+            listed if as_version(listed) else (torch.version if torch else None),
+            torch.cuda if torch else None,
+            self.python,
+            self.hardware.gpus,
+            self.hardware.branch,
+            executable=str(self.user.executable),
+            is_elsewhere=self.hardware.is_described,
+            lacks_cuda_torch=not (torch and torch.cuda),
+        )
 
 
 def locked_env(
