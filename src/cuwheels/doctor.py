@@ -16,19 +16,20 @@ from cuwheels.checks.distribution import (
     installed_extensions,
     installed_packages,
     read_wheel,
+    valid_requirements,
 )
 from cuwheels.checks.kernels import check_driver
 from cuwheels.checks.loader import library_at
+from cuwheels.checks.requirements import check_torch_pins
 from cuwheels.checks.smoke import import_failure
 from cuwheels.checks.target_env import TargetEnv, user_env
 from cuwheels.context import Context
-from cuwheels.findings import Code, Finding
+from cuwheels.findings import CheckReport, Code, Finding
 from cuwheels.machine import Hardware
 from cuwheels.model.arch import parse_archs, serves
 from cuwheels.model.packages import package_named
+from cuwheels.remedies import cuda_torch
 from cuwheels.userenv.environment import ImportResult, UserEnv, output_of, probing
-
-GPU_CODES = (Code.NO_KERNEL_IMAGE, Code.PTX_TOO_NEW, Code.DRIVER_TOO_OLD)
 
 
 @dataclass(frozen=True)
@@ -53,17 +54,18 @@ def diagnose(user: UserEnv, wheels: Sequence[Path], hardware: Hardware, ctx: Con
         env = replace(user_env(user, probe, hardware, ctx), added=dists)
         if not wheels:
             env = replace(env, imports=probe.try_imports({d.name: _modules(d) for d in dists}))
+        of_torch = [*_check_torch_installs(user, probe.failure), *_check_torch(env)]
         findings = [
-            *_check_torch_installs(user, probe.failure),
-            *_check_torch(env),
+            *of_torch,
+            *_check_torch_pins(user, env),
             *_check_triton(user, hardware),
             *check_hardware(hardware),
         ]
     packages = []
     for dist in dists:
-        own = check([dist], env).findings
-        packages.append(_health(dist, own, hardware))
-        findings += own
+        report = check([dist], env)
+        packages.append(_health(dist, report, of_torch, hardware))
+        findings += report.findings
     return Diagnosis(_facts(user, env), packages, findings)
 
 
@@ -94,18 +96,25 @@ def _check_torch_installs(user: UserEnv, failure: ImportResult | None) -> Iterat
 
 def _check_torch(env: TargetEnv) -> Iterator[Finding]:
     torch, hardware = env.torch, env.hardware
+    if torch and not torch.cuda and hardware.gpus:
+        message = f"torch {torch.version} is not a CUDA build, so it cannot use the GPU."
+        yield Finding(Code.CPU_ONLY, message, cuda_torch(env.setup))
     if not (torch and torch.cuda):
         return
-    fix = "cuwheels matrix"
-    if hardware.gpus:
-        fix += f" --gpu {hardware.gpus[0]}"
-    if hardware.branch:
-        fix += f" --driver {hardware.branch}"
-    yield from check_driver(f"torch {torch.version}", torch.cuda, hardware, fix)
+    instead = f"Or keep it, and change torch. {cuda_torch(env.setup)}"
+    yield from check_driver(f"torch {torch.version}", torch.cuda, hardware, instead)
     for gpu in hardware.gpus:
         if torch.archs and not serves(parse_archs(" ".join(torch.archs)), gpu):
             message = f"torch {torch.version} has no code for {gpu}."
-            yield Finding(Code.NO_KERNEL_IMAGE, message, f"These builds do: {fix}")
+            fix = cuda_torch(replace(env.setup, gpus=(gpu,)))
+            yield Finding(Code.NO_KERNEL_IMAGE, message, fix)
+
+
+def _check_torch_pins(user: UserEnv, env: TargetEnv) -> Iterator[Finding]:
+    if torch := next((each for name, each in installed_packages(user) if name == "torch"), None):
+        requirements = tuple(valid_requirements(torch))
+        pins = Distribution(user.site_packages, "torch", torch.version, requirements, (), (), {})
+        yield from check_torch_pins(pins, env)
 
 
 def _check_triton(user: UserEnv, hardware: Hardware) -> Iterator[Finding]:
@@ -133,18 +142,29 @@ def _modules(dist: Distribution) -> list[str]:
     return [*own, *package_named(dist.name).extra_imports]
 
 
-def _health(dist: Distribution, findings: list[Finding], hardware: Hardware) -> PackageHealth:
-    def verdict(own: list[Finding], warning: str) -> str:
-        severities = {finding.severity for finding in own}
-        words = {"error": "no", "unknown": "unknown", "warning": warning}
-        return next((word for severity, word in words.items() if severity in severities), "yes")
-
-    loads = verdict([f for f in findings if f.code not in (*GPU_CODES, Code.REPLACES_TORCH)], "yes")
-    runs = verdict([f for f in findings if f.code in GPU_CODES], "in part")
-    is_foreign = any(finding.code == Code.PYTHON_TAG for finding in findings)
-    if runs == "yes" and (is_foreign or not (dist.with_device_code and hardware.gpus)):
-        runs = "unknown" if dist.with_device_code else "no kernels"
+def _health(
+    dist: Distribution, report: CheckReport, of_torch: list[Finding], hardware: Hardware
+) -> PackageHealth:
+    """Kernels run only if their package loads, and if torch can use the GPU."""
+    on_gpus = report.findings_of("GPUs")
+    others = [f for f in report.findings if f not in on_gpus and f.code != Code.REPLACES_TORCH]
+    loads = _verdict(others, "yes")
+    if loads == "no" or not dist.with_device_code:
+        return PackageHealth(
+            dist.name, dist.version, loads, "no" if loads == "no" else "no kernels"
+        )
+    verdicts = {_verdict(on_gpus, "in part"), _verdict(of_torch, "yes"), loads}
+    # A package that complains while it is imported may have gone on without its kernels.
+    if report.findings_of("import") or not (hardware.gpus and hardware.branch):
+        verdicts.add("unknown")
+    runs = next(word for word in ("no", "unknown", "in part", "yes") if word in verdicts)
     return PackageHealth(dist.name, dist.version, loads, runs)
+
+
+def _verdict(findings: list[Finding], for_warning: str) -> str:
+    severities = {finding.severity for finding in findings}
+    words = {"error": "no", "unknown": "unknown", "warning": for_warning}
+    return next((word for severity, word in words.items() if severity in severities), "yes")
 
 
 def _facts(user: UserEnv, env: TargetEnv) -> dict[str, str | None]:

@@ -4,9 +4,10 @@ import base64
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from fnmatch import fnmatchcase
 
+from packaging.tags import Tag
 from packaging.utils import (
     InvalidWheelFilename,
     canonicalize_name,
@@ -31,7 +32,7 @@ _BLOCK, _OVERLAP = 2**22, 4096
 def check_names(dist: Distribution, env: TargetEnv) -> Iterator[Finding]:
     fix = env.rebuild(dist) if env.is_gate(dist) else "Restore the file's name."
     with open_wheel(dist.path) as wheel:
-        for problem in _disagreements(dist, wheel):
+        for problem in _disagreements(dist, wheel, env.is_gate(dist)):
             yield Finding(Code.METADATA, f"{dist.path.name}: {problem}.", fix)
 
 
@@ -55,7 +56,7 @@ def check_archive(dist: Distribution, env: TargetEnv) -> Iterator[Finding]:
             yield Finding(Code.PATH_LEAK, message, "Keep only RPATH entries under $ORIGIN.")
 
 
-def _disagreements(dist: Distribution, wheel: Wheel) -> Iterator[str]:
+def _disagreements(dist: Distribution, wheel: Wheel, is_strict: bool) -> Iterator[str]:
     try:
         name, version, _, tags = parse_wheel_filename(dist.path.name)
     except InvalidWheelFilename:
@@ -74,9 +75,14 @@ def _disagreements(dist: Distribution, wheel: Wheel) -> Iterator[str]:
         same_version = canonicalize_version(other_version) == canonicalize_version(version)
         if canonicalize_name(other_name) != name or not same_version:
             yield f"the file name says {name} {version}, but {where} {other_name} {other_version}"
-    if tags != dist.tags:
+    if tags != dist.tags and (is_strict or _without_glibc(tags) != _without_glibc(dist.tags)):
         listed = ", ".join(sorted(map(str, dist.tags))) or "no tag"
         yield f"the file name's tags are not those of WHEEL, which has {listed}"
+
+
+def _without_glibc(tags: Set[Tag]) -> set[str]:
+    """Publishers rename linux to manylinux, since PyPI takes only that. Installers accept it."""
+    return {re.sub(r"-manylinux(\d+|_\d+_\d+)_", "-linux_", str(tag)) for tag in tags}
 
 
 def _check_files(dist: Distribution, wheel: Wheel, env: TargetEnv) -> Iterator[Finding]:

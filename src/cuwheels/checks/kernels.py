@@ -1,8 +1,12 @@
 """A package's device code is what its plan promises, and runs on the user's GPUs and driver."""
 
+import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
+
+from packaging.version import Version
 
 from cuwheels.checks.distribution import Distribution
 from cuwheels.checks.linking import unused_alternatives
@@ -10,8 +14,11 @@ from cuwheels.checks.target_env import TargetEnv
 from cuwheels.findings import Code, Finding
 from cuwheels.machine import Hardware
 from cuwheels.model.arch import Arch
-from cuwheels.model.facts import minimum_driver
+from cuwheels.model.base import as_version
+from cuwheels.model.facts import minimum_driver, release_of
+from cuwheels.model.packages import package_named
 from cuwheels.plan import Plan
+from cuwheels.remedies import build_advice
 from cuwheels.text import first_few
 from cuwheels.wheel.coverage import best_coverage, compression_driver, coverage_of, ptx_driver
 from cuwheels.wheel.elf import Binary
@@ -58,13 +65,19 @@ def check_targets(dist: Distribution, env: TargetEnv) -> Iterator[Finding]:
 
 
 def check_gpus(dist: Distribution, env: TargetEnv) -> Iterator[Finding]:
-    fix, hardware, unused = env.rebuild(dist), env.hardware, unused_alternatives(dist, env)
+    hardware, unused = env.hardware, unused_alternatives(dist, env)
     binaries = [binary for binary in dist.with_device_code if binary.path not in unused]
+    if (chosen := _chosen_by_cuda(dist, env)) is not None:
+        binaries = chosen
+    if chosen == []:
+        yield _no_library_for_cuda(dist, env)
     if not binaries:
         return
+    fix = env.rebuild(dist) if env.is_gate(dist) else build_advice(dist.name, env.setup)
     runtimes = (re.fullmatch(r"libcudart\.so\.(\d+).*", n) for b in binaries for n in b.needed)
     major = min((int(match[1]) for match in runtimes if match), default=None)
-    too_old = list(check_driver(dist.name, str(major), hardware, fix)) if major else []
+    older = "Or take a torch and a build of it for an older CUDA."
+    too_old = list(check_driver(dist.name, str(major), hardware, older)) if major else []
     yield from too_old
     needed = compression_driver(binaries, str(major or 12))
     if not too_old and hardware.branch and needed and hardware.branch < needed:
@@ -77,7 +90,51 @@ def check_gpus(dist: Distribution, env: TargetEnv) -> Iterator[Finding]:
 def check_driver(name: str, cuda: str, hardware: Hardware, fix: str) -> Iterator[Finding]:
     if hardware.branch and hardware.branch < (needed := minimum_driver(cuda) or 0):
         message = f"{name} uses CUDA {cuda}, which needs driver {needed}, not {hardware.driver}."
-        yield Finding(Code.DRIVER_TOO_OLD, message, f"Update the driver, or: {fix}")
+        yield Finding(Code.DRIVER_TOO_OLD, message, f"Update the driver. {fix}")
+
+
+def _libraries_by_cuda(dist: Distribution) -> dict[Version, list[Binary]]:
+    found = defaultdict(list)
+    for binary in dist.with_device_code:
+        if match := re.search(r"_cuda(1\d)(\d)(_\w+)?\.so$", binary.path):
+            found[Version(f"{match[1]}.{match[2]}")].append(binary)
+    return found
+
+
+def _wanted_cuda(variable: str, torchs: str) -> Version:
+    digits = re.fullmatch(r"(1\d)(\d)", os.environ.get(variable, ""))
+    return Version(f"{digits[1]}.{digits[2]}" if digits else release_of(torchs))
+
+
+def _chosen_by_cuda(dist: Distribution, env: TargetEnv) -> list[Binary] | None:
+    """The library that a package loads, if it has one for each CUDA and goes by torch's."""
+    package, libraries = package_named(dist.name), _libraries_by_cuda(dist)
+    if not (package.cuda_variable and libraries and env.torch and env.torch.cuda):
+        return None
+    wanted = _wanted_cuda(package.cuda_variable, env.torch.cuda)
+    version = as_version(dist.version)
+    takes_nearest = package.nearest_from and version and version >= Version(package.nearest_from)
+    if takes_nearest and package.cuda_variable not in os.environ:
+        same_major = sorted(cuda for cuda in libraries if cuda.major == wanted.major)
+        older = [cuda for cuda in same_major if cuda <= wanted]
+        wanted = next(iter(older[-1:] or same_major), wanted)
+    return libraries.get(wanted, [])
+
+
+def _no_library_for_cuda(dist: Distribution, env: TargetEnv) -> Finding:
+    variable, has = package_named(dist.name).cuda_variable, sorted(_libraries_by_cuda(dist))
+    assert variable and env.torch and env.torch.cuda
+    wanted, fix = _wanted_cuda(variable, env.torch.cuda), f"`pip install -U {dist.name}`."
+    if near := [cuda for cuda in has if cuda.major == Version(env.torch.cuda).major]:
+        cuda = max((each for each in near if each <= wanted), default=near[0])
+        binaries = _libraries_by_cuda(dist)[cuda]
+        if all(best_coverage(binaries, gpu).route != "none" for gpu in env.hardware.gpus):
+            fix = f"Set {variable}={cuda.major}{cuda.minor}, or run {fix}"
+    message = (
+        f"{dist.name} {dist.version} has no library for CUDA {wanted}, so it goes on without its "
+        f"kernels. It has {', '.join(map(str, has))}."
+    )
+    return Finding(Code.VERSION_CONFLICT, message, fix if fix.startswith("Set") else f"Run {fix}")
 
 
 def _expected(binary: Binary, plan: Plan) -> set[str] | None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -27,6 +28,25 @@ def check_requirements(dist: Distribution, env: TargetEnv) -> Iterator[Finding]:
         elif has and comes_with_torch(name):
             message += f", so installing it replaces {name} {has}."
             yield Finding(Code.REPLACES_TORCH, message, fix)
+
+
+def check_torch_pins(torch: Distribution, env: TargetEnv) -> Iterator[Finding]:
+    """Check that the triton and the CUDA libraries beside an installed torch are its own."""
+    for requirement, has in unmet_requirements(torch, env):
+        name = canonicalize_name(requirement.name)
+        if comes_with_torch(name) and (has or name == "triton"):
+            pin = f"{name}{requirement.specifier}"
+            found = f"{has} is installed" if has else "it is not installed"
+            message = f"torch {torch.version} requires {pin}, but {found}."
+            # torch.compile calls triton's internals, while NVIDIA's libraries keep their interface.
+            is_error = has and name == "triton" and not _is_same_release(requirement, has)
+            severity: Literal["error", "warning"] = "error" if is_error else "warning"
+            yield Finding(Code.VERSION_CONFLICT, message, f'`pip install "{pin}"`', severity)
+
+
+def _is_same_release(requirement: Requirement, version: str) -> bool:
+    release = version.split(".")[:2]
+    return any(each.version.split(".")[:2] == release for each in requirement.specifier)
 
 
 def check_together(dists: Sequence[Distribution], env: TargetEnv) -> Iterator[Finding]:
