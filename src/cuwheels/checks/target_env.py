@@ -26,14 +26,14 @@ from cuwheels.model.base import as_version
 from cuwheels.model.components import STUBS
 from cuwheels.model.facts import comes_with_torch
 from cuwheels.model.lock import LATER_GLIBC, LockedPython, Locks
-from cuwheels.platforms import DEFAULT_PLATFORM, Platform
+from cuwheels.platforms import DEFAULT_PLATFORM, Platform, tags_for_machine
 from cuwheels.remedies import Setup, refit
 from cuwheels.runners.runner import Runner
 from cuwheels.runners.workspace import Workspace, python_workspace, site_packages
 from cuwheels.toolchain import Installer, driver_stub, install_system_libraries, loaded_by_torch
 from cuwheels.userenv.environment import ImportedTorch, ImportResult, Probe, UserEnv, output_of
 from cuwheels.wheel.elf import Binary
-from cuwheels.wheel.manylinux import allows, claimed_policy, manylinux_policies
+from cuwheels.wheel.manylinux import allows, claimed_policy, manylinux_policies, suits_python
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,11 @@ class TargetEnv:
         if self.is_gate(dist):
             name = dist.plan.name if dist.plan else dist.name
             return f"Build it again with `cuwheels build {name}`."
-        return refit(dist.name, dist.version, self.setup)
+        # The same version may well have a wheel for this Python.
+        suits = dist.is_installed or suits_python(
+            tags_for_machine(dist.tags, self.machine), self.python
+        )
+        return refit(dist.name, dist.version if suits else None, self.setup)
 
     @property
     def setup(self) -> Setup:
