@@ -90,7 +90,7 @@ def cuda_torch(setup: Setup) -> str:
     )
 
 
-def refit(name: str, installed: str, setup: Setup) -> str:
+def refit(name: str, installed: str | None, setup: Setup) -> str:
     """Say how to replace a package that does not fit this torch, the cheapest way first."""
     wheel = matching_wheel(package_named(name), setup, installed)
     return " ".join(filter(None, [wheel, build_advice(name, setup)]))

@@ -79,6 +79,7 @@ def test_each_broken_package_is_named_and_none_takes_the_doctor_down(tiny, venv,
     loads = {package["name"]: package["loads"] for package in result.json["packages"]}
     assert result.code == 1
     assert loads == dict.fromkeys(cases, "no") | {"tiny-ext": "yes"}
+    assert {package["name"]: package["runs"] for package in result.json["packages"]} == loads
     assert "abi/_C.cpython-312-x86_64-linux-gnu.so: undefined symbol c10::Device::stX" in said(
         result, "torch-abi"
     )
@@ -96,6 +97,71 @@ def test_another_machines_gpus_and_driver(venv, wheel):
     assert result.error_codes == {"no-kernel-image", "driver-too-old", "triton-ptxas"}
     assert "torch 2.12.0+cu130 has no code for 7.0" in said(result, "no-kernel-image")
     assert "tiny-ext: no code for 12.1 in tiny_ext/_C.cpython" in said(result, "no-kernel-image")
+
+
+def runs(result):
+    (package,) = result.json["packages"]
+    return package["runs"]
+
+
+def with_fatbins(workspace, tmp_path, name, version, targets):
+    """A wheel with a fatbin for each list of nvcc's flags, by its file name."""
+    work = workspace.host_path("work")
+    (work / "k.cu").write_text("__global__ void k() {}")
+    for file, flags in targets.items():
+        workspace.run("nvcc", "nvcc", "-fatbin", *flags, "k.cu", "-o", file)
+    plain = made_up_wheel(tmp_path / "plain", name, version, None)
+    return repack(plain, tmp_path, lambda tree: [shutil.copy(work / f, tree) for f in targets])
+
+
+def test_what_could_not_be_judged_is_not_said_to_run(tiny, venv, wheel, tmp_path):
+    assert runs(doctor(venv, wheel, *A100)) == "yes"
+    assert runs(doctor(venv, wheel, "--gpu", "8.0")) == "unknown"
+    warning = b"import warnings; warnings.warn('CUDA kernels are disabled')\nimport torch"
+    quiet = changed(wheel, tmp_path, "quiet", "tiny_ext/__init__.py", b"import torch", warning)
+    pypi.install_files([quiet], venv / "bin/python", packages_of(venv), tiny.ctx)
+    result = doctor(venv, *A100)
+    assert runs(result) == "unknown"
+    assert "CUDA kernels are disabled" in said(result, "import")
+
+
+def test_older_ptx_does_not_stand_in_for_hoppers_own_kernels(venv, workspace, tmp_path):
+    flags = ["-gencode=arch=compute_90a,code=sm_90a", "-gencode=arch=compute_80,code=compute_80"]
+    wheel = with_fatbins(workspace, tmp_path, "a", "1", {"kernels": flags})
+    assert runs(doctor(venv, wheel, "--gpu=9.0", "--driver=610")) == "yes"
+    assert runs(doctor(venv, wheel, "--gpu=8.6", "--driver=610")) == "yes"
+    assert runs(doctor(venv, wheel, "--gpu=12.0", "--driver=610")) == "in part"
+
+
+def test_a_package_is_judged_by_its_library_for_torchs_cuda(venv, workspace, tmp_path, monkeypatch):
+    libraries = {"lib_cuda128.so": ["-arch=sm_90"], "lib_cuda131.so": ["-arch=sm_80"]}
+    exact, nearest = (
+        with_fatbins(workspace, tmp_path, "bitsandbytes", version, libraries)
+        for version in ("0.49.2", "0.50.0")
+    )
+    result = doctor(venv, exact, *A100)
+    assert runs(result) == "no"
+    assert "no library for CUDA 13.0" in said(result, "version-conflict")
+    assert "BNB_CUDA_VERSION=131" in said(result, "version-conflict")
+    assert runs(doctor(venv, nearest, *A100)) == "yes"
+    monkeypatch.setenv("BNB_CUDA_VERSION", "131")
+    assert runs(doctor(venv, exact, *A100)) == "yes"
+
+
+def test_a_triton_that_is_not_torchs(venv):
+    metadata = "Name: triton\nVersion: 3.5.0"
+    write_files(packages_of(venv), {"triton-3.5.0.dist-info/METADATA": metadata})
+    result = doctor(venv, *A100)
+    assert result.error_codes == {"version-conflict"}
+    assert 'pip install "triton==3.7.0"' in said(result, "version-conflict")
+
+
+def test_a_publishers_manylinux_name_is_no_renaming(venv, tmp_path):
+    wheel = made_up_wheel(tmp_path, "a", "1", None, "cp38-abi3-linux_x86_64")
+    wheel = wheel.rename(tmp_path / "a-1-cp38-abi3-manylinux1_x86_64.whl")
+    assert doctor(venv, wheel, *A100).json["findings"] == []
+    wheel = wheel.rename(tmp_path / "a-1-cp39-abi3-manylinux1_x86_64.whl")
+    assert doctor(venv, wheel, *A100).error_codes == {"metadata"}
 
 
 def test_ptx_needs_the_toolkits_own_driver(venv, workspace, tmp_path):

@@ -49,12 +49,34 @@ CASES = [
     ("out-of-memory", "g++ -c -x c++ /dev/null -wrapper /bin/sh,-c,'kill -9 $$'"),
     ("compiler-crash", "g++ -c -x c++ /dev/null -wrapper /bin/sh,-c,'kill -11 $$'"),
     ("too-large", "gcc large.c"),
+    ("no-toolkit", with_torch('e.CUDA_HOME = None; e.CUDAExtension("a", [])')),
+    ("no-toolkit", "PATH=/none nvcc -c k.cu"),
+    ("no-gpu", "python -c 'import torch; torch.zeros(1).cuda()'"),
+    ("no-compiler", "env -u CC PATH=/none $(command -v python) launcher.py"),
+    ("build-requirement", with_torch('e.os.environ["PATH"] = ""; e.verify_ninja_availability()')),
+    ("arch-list", "TORCH_CUDA_ARCH_LIST=10.1 " + with_torch("e._get_cuda_arch_flags()")),
+    ("arch-list", "env -u TORCH_CUDA_ARCH_LIST " + with_torch("e._get_cuda_arch_flags()")),
+    ("arch-list", "nvcc -arch=compute_150 -c k.cu"),
+    ("toolkit-layout", "gcc -shared -x c /dev/null -lcuda"),
+    ("toolkit-layout", "echo '#include <cudnn.h>' > a.cu; nvcc -c a.cu"),
+    ("system-package", "echo '#include <Python.h>' > a.c; gcc -c a.c"),
+    ("outdated-source", "echo '#include <THC/THC.h>' > a.cpp; g++ -c a.cpp"),
+    ("outdated-source", "echo 'uint32_t n;' > a.cpp; g++ -c a.cpp"),
+    ("outdated-source", "echo 'float f = FLT_MAX;' > a.cu; nvcc -c a.cu"),
+    ("gpu-unsupported", "nvcc -arch=sm_75 -c copy.cu"),
+    ("version-conflict", "python -c 'from triton.compiler.compiler import triton_key'"),
+    ("version-conflict", "python -c 'import triton.ops'"),
+    ("version-conflict", "python -c 'import torch._six'"),
+    ("missing-extension", "python -c 'import torch; torch.ops._C.silu_and_mul'"),
+    ("unknown-error", "python -c 'import torch; torch.ones(2) @ torch.ones(3)'"),
     ("unknown-error", "echo 'int main() { return x; }' > a.c; gcc a.c"),
 ]
 FILES = {
     "k.cu": "__global__ void k() {}",
     "k.ptx": ".version 99.0\n.target sm_80\n",
     "list.cu": "#include <ATen/core/List.h>\n",
+    "copy.cu": '__global__ void k() { asm volatile("cp.async.commit_group;"); }',
+    "launcher.py": "from triton.runtime.build import compile_module_from_src as c; c('', 'a')",
     "large.c": "char a[3L << 30], b[3L << 30]; int main() { return a[1] + b[1]; }",
 }
 
@@ -65,7 +87,7 @@ def test_a_real_tools_failure(workspace, tmp_path, code, script):
     packages = workspace.container_path("python") / "lib/python3.12/site-packages"
     workspace = workspace.with_dir("work", tmp_path, writable=True)
     workspace = replace(workspace, log=tmp_path / "log").with_env(
-        {"SITE": str(packages), "TMPDIR": "/tmp"}
+        {"SITE": str(packages), "TRITON_HOME": "/tmp", "TMPDIR": "/tmp"}
     )
     assert workspace.attempt("/bin/sh", "run.sh").code
     assert codes(workspace.log.read_bytes()) == [code], workspace.log.read_text()

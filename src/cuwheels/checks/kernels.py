@@ -13,7 +13,7 @@ from cuwheels.checks.linking import unused_alternatives
 from cuwheels.checks.target_env import TargetEnv
 from cuwheels.findings import Code, Finding
 from cuwheels.machine import Hardware
-from cuwheels.model.arch import Arch
+from cuwheels.model.arch import Arch, code_for
 from cuwheels.model.base import as_version
 from cuwheels.model.facts import minimum_driver, release_of
 from cuwheels.model.packages import package_named
@@ -209,6 +209,14 @@ def _code_names(cubins: Iterable[Arch], ptx: Iterable[Arch]) -> set[str]:
     return {target.sm for target in cubins} | {target.compute for target in ptx}
 
 
+def _falls_back_to_older_ptx(binary: Binary, gpu: Arch) -> bool:
+    """Whether it has code such as sm_90a, and reaches a later GPU only by PTX from before that."""
+    if coverage_of(binary, gpu).route != "ptx":
+        return False
+    newest = max(target.major for target in binary.ptx if code_for(gpu, (), [target])[1])
+    return any(cubin.suffix and newest < cubin.major < gpu.major for cubin in binary.cubins)
+
+
 def _check_gpu(
     name: str, binaries: list[Binary], gpu: Arch, branch: int | None, fix: str
 ) -> Iterator[Finding]:
@@ -223,6 +231,12 @@ def _check_gpu(
     if partial := [path for path, found in coverages.items() if found.is_partial]:
         message = f"{name}: some CUDA files of {first_few(partial)} have no code for {gpu}."
         yield Finding(Code.NO_KERNEL_IMAGE, message, fix, "warning")
+    if own := [binary.path for binary in binaries if _falls_back_to_older_ptx(binary, gpu)]:
+        message = (
+            f"{name}: {first_few(own)} has kernels for one older GPU alone, which its PTX for "
+            f"{gpu} lacks. A launch fails if the package chooses them."
+        )
+        yield Finding(Code.NO_KERNEL_IMAGE, message, f"Take a newer release. {fix}", "warning")
     if lacking:
         targets = sorted(
             {t for binary in binaries if binary.path in lacking for t in binary.cubins}

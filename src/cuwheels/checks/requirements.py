@@ -41,7 +41,7 @@ def check_torch_pins(torch: Distribution, env: TargetEnv) -> Iterator[Finding]:
             # torch.compile calls triton's internals, while NVIDIA's libraries keep their interface.
             is_error = has and name == "triton" and not _is_same_release(requirement, has)
             severity: Literal["error", "warning"] = "error" if is_error else "warning"
-            yield Finding(Code.VERSION_CONFLICT, message, f'`pip install "{pin}"`', severity)
+            yield Finding(Code.VERSION_CONFLICT, message, f'Run `pip install "{pin}"`.', severity)
 
 
 def _is_same_release(requirement: Requirement, version: str) -> bool:

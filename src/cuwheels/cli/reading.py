@@ -167,8 +167,10 @@ def _facts(binary: Binary) -> dict[str, str | None]:
 def _verdict(gpu: Arch, binaries: list[Binary]) -> str:
     """One phrase if all binaries agree; otherwise each phrase with its binaries."""
     groups: dict[str, list[str]] = defaultdict(list)
+    are_distinct = len({Path(binary.path).name for binary in binaries}) == len(binaries)
     for binary in binaries:
-        groups[_phrase(coverage_of(binary, gpu))].append(Path(binary.path).name)
+        name = Path(binary.path).name if are_distinct else binary.path
+        groups[_phrase(coverage_of(binary, gpu))].append(name)
     if len(groups) == 1:
         return next(iter(groups))
     return "; ".join(

@@ -73,6 +73,71 @@ def test_a_known_warning_is_named_and_is_no_failure(tmp_path):
     assert finding["severity"] == "warning"
 
 
+@pytest.mark.parametrize(
+    ("log", "line"),
+    [
+        (
+            'Traceback (most recent call last):\n  File "a.py", line 1\n    f()\nKeyboardInterrupt',
+            4,
+        ),
+        ('Traceback (most recent call last):\n  File "a.py", line 1\n    f()\na.b.TooBig: no', 4),
+        ('  File "a.py", line 1, in <module>\n    raise RuntimeError("x")', 1),
+        ("any shape of prefix >> ValueError: odd", 1),
+        ("C:\\a\\k.h(270): error C2975: argumento no válido\nninja: build stopped.", 1),
+        ("k.obj : error LNK2001: unresolved external symbol f", 1),
+        ("Error invalid configuration argument at line 1 in file ops.cu", 1),
+        ("ERROR 01-01 00:00:00 [core.py:1] the worker failed", 1),
+        ("terminate called after throwing an instance of 'c10::Error'", 1),
+        ("Bus error (core dumped)", 1),
+        ("Process finished with exit code -1073741819 (0xC0000005)", 1),
+        ("WARNING 01-01 00:00:00 [a.py:1] Custom CUDA kernels are not available.", 1),
+        ("Could not load the extension, so the slow path is used", 1),
+        ("KeyError: 1\nDuring handling of the above exception, another:\nValueError: odd", 3),
+        ("KeyError: 1\nThe above exception was the direct cause of this:\nValueError: odd", 1),
+    ],
+)
+def test_a_failure_that_is_not_known_is_quoted_and_never_called_clean(log, line, tmp_path):
+    (tmp_path / "log").write_text(log)
+    result = in_process("explain", tmp_path / "log", "--json")
+    assert result.code == 1
+    assert [(f["code"], f["line"]) for f in result.json["findings"]] == [("unknown-error", line)]
+
+
+def test_a_build_that_succeeded_is_called_clean():
+    log = """\
+Requirement already satisfied: exceptiongroup in /opt/env
+fatal: not a git repository (or any of the parent directories): .git
+-- Performing Test CMAKE_HAVE_LIBC_PTHREAD - Failed
+copying a/error.py -> build/lib
+nvcc warning : incompatible redefinition for option 'compiler-bindir'
+k.cu(3): warning #177-D: variable "error" was declared but never referenced
+Successfully installed a-1
+"""
+    assert found(log) == []
+
+
+def test_a_known_problem_does_not_hide_another_that_it_cannot_explain():
+    warning = "a.py:1: UserWarning: image.so: undefined symbol: _ZN3c104warnEv\n"
+    assert [(each.finding.code, each.finding.severity) for each in found(warning)] == [
+        ("torch-abi", "error")
+    ]
+    assert [(f.finding.code, f.finding.severity) for f in found(warning + "ValueError: odd")] == [
+        ("unknown-error", "error"),
+        ("torch-abi", "warning"),
+    ]
+    survived = "ModuleNotFoundError: No module named 'plugin'\nValueError: odd"
+    assert [each.finding.code for each in found(survived)] == ["missing-module", "unknown-error"]
+
+
+@pytest.mark.parametrize(
+    "clue", ["torch.__version__ = 2.4.1+cu118", "torch.__version__ = 2.8.0", "C:\\app\\setup.py"]
+)
+def test_no_build_is_suggested_that_would_be_refused(clue):
+    log = "Collecting xformers\nOSError: CUDA_HOME environment variable is not set.\n"
+    assert "cuwheels build xformers" in found(f"{log}torch.__version__ = 2.12.0")[0].finding.fix
+    assert "cuwheels" not in found(log + clue)[0].finding.fix
+
+
 def each_line(change):
     return lambda text: "".join(f"{change(line)}\n" for line in text.splitlines()).encode()
 
