@@ -118,7 +118,7 @@ def test_what_could_not_be_judged_is_not_said_to_run(tiny, venv, wheel, tmp_path
     assert runs(doctor(venv, wheel, *A100)) == "yes"
     assert runs(doctor(venv, wheel, "--gpu", "8.0")) == "unknown"
     warning = b"import warnings; warnings.warn('CUDA kernels are disabled')\nimport torch"
-    quiet = changed(wheel, tmp_path, "quiet", "tiny_ext/__init__.py", b"import torch", warning)
+    quiet = changed(wheel, tmp_path, "tiny_ext", "tiny_ext/__init__.py", b"import torch", warning)
     pypi.install_files([quiet], venv / "bin/python", packages_of(venv), tiny.ctx)
     result = doctor(venv, *A100)
     assert runs(result) == "unknown"

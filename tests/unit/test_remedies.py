@@ -28,7 +28,7 @@ def test_a_package_is_not_taken_for_the_recipe_that_its_name_starts_with():
         ("xformers", Setup("2.8.0", "12.8"), "no pin for torch 2.8.0"),
         ("flash-attn", Setup("2.12.0", "13.0", gpus=parse_archs("7.5")), "cannot be built for 7.5"),
         ("flash-attn", Setup("2.12.0", "13.0", driver=570), "need driver 580"),
-        ("flash-attn", Setup("2.12.0", "13.0", "3.9"), "no wheel for Python 3.9"),
+        ("flash-attn", Setup("2.12.0", "13.0", "3.15"), "no wheel for Python 3.15"),
         ("flash-attn", Setup("2.1.0a0+32f93b1", "12.2"), "no public index"),
         ("flash-attn", Setup("2.12.0", lacks_cuda_torch=True), "no CUDA build of torch"),
     ],
