@@ -84,7 +84,7 @@ def explain(
         show(f"Line {each.line}: {each.text}")
         show_findings([each.finding])
     if not found:
-        show("No error was found in this log.")
+        show("No error was found in this log. If the command failed, include its stderr: 2>&1")
     return int(is_failure)
 
 

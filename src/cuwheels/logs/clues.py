@@ -14,7 +14,7 @@ _CLUES = {
     "collecting ": rf"^Collecting (?!git\+){_NAME}",
     "building wheel for": rf"[Bb]uilding wheel for {_NAME}",
     "building editable for": rf"[Bb]uilding editable for {_NAME}",
-    "failed to build": rf"^Failed to build `?{_NAME}",
+    "failed to build": rf"Failed to build `?{_NAME}",
     "capability sm_": r"CUDA capability sm_(?P<gpu>\d{2,3})\b",
     "cuda capability": r"is of cuda capability (?P<gpu>\d+\.\d)",
     "driver version: ": r"Driver Version: (?P<driver>[3-9]\d\d)\.",

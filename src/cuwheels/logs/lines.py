@@ -18,6 +18,7 @@ _TIME = r"\d\d:\d\d:\d\d[\d.,]*"
 _PREFIX = re.compile(
     rf"""(?x)(?:
         [\s│┃├╰─▶❱\u00d7\ufeff]+ | >(?=\s|$) | \|(?=\s) | \#\#\[error\]    # boxes and quoting
+        | cause:(?=\ )                                                     # uv
         | (?:[^\t]{{0,99}}\t[^\t]{{0,99}}\t\ufeff?)? \d{{4}}[-/]\d\d[-/]\d\d[T\ ]{_TIME}
             (?:Z|[+-]\d\d:?\d\d)? (?:\ \d\d[OE]\+?|\ std(?:out|err)\ [FP]|\ -(?:\ [\w.]+\ -)?)?
             (?:\ +\|?\ *{_LEVEL}\b\ *[-|:]?)?

@@ -33,12 +33,12 @@ _SHAPES = {
         | ^(error:\ )+(ld\ returned|command\ |metadata-generation|legacy-install|failed-wheel)
         | :\ error:\ (ld\ returned|linker\ command) | ^(ninja|g?make(\[\d+\])?):\  | ^FAILED:
         | ^(ERROR:?\ )+(Failed\ (building|to\ build)|Could\ not\ build|Command\ errored|Backend)
-        | ^Failed\ to\ build | did\ not\ run\ successfully | ^ERROR:\ failed\ to\ solve
+        | ^(error:\ )?Failed\ to\ (build|prepare) | did\ not\ run\ successfully | ^ERROR:\ failed\ to\ solve
         | Error\ (compiling\ objects|building\ extension) | Ninja\ build\ failed
         | Error:\ Failed\ to\ import\ [\w.]+\ because | BackendCompilerFailed:.*raised:$
         | Engine\ (core\ initialization|process)\ failed | WorkerProc\ (initialization|hit)
         | EngineDeadError | EngineCore\ (failed|encountered) | ^Exception\ ignored
-        | ^No\ solution\ found | ^\d+\ (catastrophic\ )?errors?\ (detected|generated)""",
+        | ^(error:\ )?No\ solution\ found | ^\d+\ (catastrophic\ )?errors?\ (detected|generated)""",
     Shape.COMPILER: r"""(?x)
         [\w)]\ ?:\ (fatal\ |catastrophic\ |Command\ line\ )?error(\ \#[\w-]+|\ [A-Z]+\d+)?\s*:\ 
         | ^(nvcc|ptxas|nvlink|fatbinary)\b.*\ (fatal|error)\s+:\ 

@@ -65,6 +65,13 @@ def test_an_installer_finds_no_wheel_for_this_python(install, tmp_path):
     assert codes(install("a")) in (["no-release"], ["python-tag"])
 
 
+def test_an_installer_finds_that_two_pins_conflict(install, tmp_path):
+    for version in "12":
+        made_up_wheel(tmp_path, "torch", version, None)
+    made_up_wheel(tmp_path, "a", "1", None, requires=["torch==1"])
+    assert codes(install("a", "torch==2")) == ["version-conflict"]
+
+
 def test_an_installer_replaces_torch(install, tmp_path):
     for version in "12":
         made_up_wheel(tmp_path, "torch", version, None)
