@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 
 from cuwheels.compiler.costs import Cost, Costs, Label
 
-HEADROOM = 1.1
+HEADROOM = 1.05
 # For each second that a file is expected to take, it counts as having waited this many.
 HEAD_START = 10
 # How many of each tool's waiting runs are looked at, so that a long queue costs no time.
 LOOKAHEAD = 16
 # A run that will fall is taken to hold its peak for this share of the time that it grew.
-LATE_FALL = 0.1
+LATE_FALL = 0.05
 SECONDS_BETWEEN_FORECASTS = 1
 
 
