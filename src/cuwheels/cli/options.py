@@ -65,7 +65,9 @@ EnvOption = Annotated[
     str | None, Parameter(help="The environment's Python. By default, the active one.")
 ]
 GpuOption = Annotated[str | None, Parameter(help="Another machine's GPUs, such as 12.0.")]
-DriverOption = Annotated[str | None, Parameter(help="Its driver, such as 580.95.05, or its CUDA, such as 12.8.")]
+DriverOption = Annotated[
+    str | None, Parameter(help="Its driver, such as 580.95.05, or its CUDA, such as 12.8.")
+]
 ShardHoursOption = Annotated[
     float,
     Parameter(

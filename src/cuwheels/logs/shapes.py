@@ -33,7 +33,8 @@ _SHAPES = {
         | ^(error:\ )+(ld\ returned|command\ |metadata-generation|legacy-install|failed-wheel)
         | :\ error:\ (ld\ returned|linker\ command) | ^(ninja|g?make(\[\d+\])?):\  | ^FAILED:
         | ^(ERROR:?\ )+(Failed\ (building|to\ build)|Could\ not\ build|Command\ errored|Backend)
-        | ^(error:\ )?Failed\ to\ (build|prepare) | did\ not\ run\ successfully | ^ERROR:\ failed\ to\ solve
+        | ^(error:\ )?Failed\ to\ (build|prepare) | did\ not\ run\ successfully
+        | ^ERROR:\ failed\ to\ solve
         | Error\ (compiling\ objects|building\ extension) | Ninja\ build\ failed
         | Error:\ Failed\ to\ import\ [\w.]+\ because | BackendCompilerFailed:.*raised:$
         | Engine\ (core\ initialization|process)\ failed | WorkerProc\ (initialization|hit)
