@@ -67,7 +67,7 @@ def test_on_another_system_only_the_readers_work(tmp_path):
         ("plan directory/", "has no setup.py or pyproject.toml"),
         ("plan xformers>=0.0.30", "Write it like xformers==1.2.3"),
         ("plan xformers==0.0.35 --ref main", "names its own source"),
-        ("plan xformers --driver 12.4", "not a driver's version"),
+        ("plan xformers --driver 1240", "not a driver's version"),
         ("plan xformers --driver 550 --stack torch2.12.0-cu133", "needs driver 580, not 550"),
         ("plan --project directory", "has no uv.lock"),
         ("plan --project nowhere", "does not exist"),
