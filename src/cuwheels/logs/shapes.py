@@ -38,7 +38,8 @@ _SHAPES = {
         | Error\ (compiling\ objects|building\ extension) | Ninja\ build\ failed
         | Error:\ Failed\ to\ import\ [\w.]+\ because | BackendCompilerFailed:.*raised:$
         | Engine\ (core\ initialization|process)\ failed | WorkerProc\ (initialization|hit)
-        | EngineDeadError | EngineCore\ (failed|encountered) | ^Exception\ ignored
+        | InstallationError | EngineDeadError
+        | EngineCore\ (failed|encountered) | ^Exception\ ignored
         | ^(error:\ )?No\ solution\ found | ^\d+\ (catastrophic\ )?errors?\ (detected|generated)""",
     Shape.COMPILER: r"""(?x)
         [\w)]\ ?:\ (fatal\ |catastrophic\ |Command\ line\ )?error(\ \#[\w-]+|\ [A-Z]+\d+)?\s*:\ 
