@@ -22,7 +22,15 @@ class Shape(IntEnum):
 HINTS = (
     *("error", "fatal", "failed", "failure", "exception", "traceback", "assertion", "panic"),
     *("undefined ref", "undefined sym", "cannot ", "could not", "can't ", "couldn't", "unable to"),
-    *("not found", "no solution", "unsatisfiable", "no such file", "denied", '", line '),
+    *(
+        "not found",
+        "not recognized",
+        "no solution",
+        "unsatisfiable",
+        "no such file",
+        "denied",
+        '", line ',
+    ),
     *("segmentation", "aborted", "core dumped", "illegal instr", "terminate called"),
     *("exit code", "exit status", "exited with", "non-zero", "incompatible with"),
     *("disabled", "not available", "unavailable", "falling back", "fall back", "not installed"),
@@ -46,13 +54,14 @@ _SHAPES = {
         | ^(nvcc|ptxas|nvlink|fatbinary)\b.*\ (fatal|error)\s+:\ 
         | undefined\ reference\ to | ld:\ cannot\ find | ^CMake\ Error""",  # noqa: W291
     Shape.EXCEPTION: r"""(?x)
-        (^|[\s\]|)>:])([a-z_][\w.]*\.)?([A-Z]\w*)(Error|Exception)(:\ |:$) | ^Exception:
+        (^|[\s\]|)>:"'`])([a-z_][\w.]*\.)?([A-Z]\w*)(Error|Exception)(:\ |:$) | ^Exception:
         | ^[\w.]*[a-z](Error|Exception)$ | ^what\(\): | Exception\ Message:""",
     Shape.ERROR: r"""(?x)
         ^(?i:(fatal\ |catastrophic\ )?error)\b(?![-_./]) | ^fatal:\ (?!not\ a\ git|No\ names)
         | ^Because\ .*unsatisf | ^CUDA\ (kernel\ )?(error|failure) | Segmentation\ fault
         | core\ dumped | ^Aborted | Illegal\ instruction | [Ff]atal\ (Python\ error|exception)
-        | Assertion\ .*\ failed | ^!!!\ Exception | :\ (command\ )?not\ found$""",
+        | Assertion\ .*\ failed | ^!!!\ Exception | :\ (command\ )?not\ found$
+        | is\ not\ recognized\ as""",
 }
 _COMPILED = {shape: re.compile(pattern) for shape, pattern in _SHAPES.items()}
 # An exception's message may quote a compiler, so its start decides.
@@ -60,9 +69,10 @@ _STARTS_AS_EXCEPTION = re.compile(r"[\w.]*(Error|Exception): ")
 _WARNING = re.compile(r"(?i)(^|: |\[)\w*warn(ing)?\b[^:]{0,20}:|^(CMake )?WARN(ING)?\b")
 # Source code that a traceback, a notebook or a compiler quotes.
 _QUOTED = re.compile(
-    r"""(raise|assert|except|print|(warnings\.)?warn)\b|f?["']|#\s*(error|include)"""
+    r"""(raise|assert|except|print|(warnings\.)?warn)\b|#\s*(error|include)"""
     r"|-+> ?\d+ |\d+ *[|│]|\d+  |\d+ (raise|assert|except|if|def|#)"
 )
+_STATEMENT = re.compile(r"(raise|assert|print|(warnings\.)?warn)\b")
 _FAILURE = re.compile(
     r"(?i)(?<![-\w/\\.'\"`=:<])(?<!no )(?<!\b0 )(error|fatal|failed|failure|exception|panic(ked)?"
     r"|exit(ed with)? (code|status):? -?[1-9]\d*|non-zero exit|is incompatible with"
@@ -87,13 +97,16 @@ _MOST_FRAME_LINES = 400
 
 
 def is_quoted(line: Line) -> bool:
+    if line.text.startswith(('"', "'", 'f"', "f'")):  # a later line of such a statement
+        return any(_STATEMENT.match(text) for text in islice(line.preceding(), 4))
     return bool(_QUOTED.match(line.text))
 
 
 def is_source(line: Line) -> bool:
     """Whether it is the code under a traceback's frame."""
-    is_exception = _CLASS_AND_MESSAGE.match(line.text)
-    return not is_exception and next(line.preceding(), "").startswith('File "')
+    if _CLASS_AND_MESSAGE.match(line.text) or _COMPILED[Shape.ERROR].match(line.text):
+        return False
+    return bool(re.match(r'File "(?!<)', next(line.preceding(), "")))
 
 
 def is_warning(line: Line) -> bool:
