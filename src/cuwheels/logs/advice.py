@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from cuwheels.errors import BadInput
-from cuwheels.findings import Finding
+from cuwheels.findings import Code, Finding
 from cuwheels.logs.clues import package_at, python_at, system_of
 from cuwheels.logs.lines import Line
 from cuwheels.logs.signature import Role, Signature
@@ -21,6 +21,10 @@ from cuwheels.model.facts import (
 from cuwheels.model.packages import Package, is_listed, package_named
 from cuwheels.remedies import Setup, cuda_torch, matching_wheel, offer_build
 from cuwheels.wheel.symbols import demangle
+
+_NEED_CUDA = {Code.NO_GPU, Code.NO_TOOLKIT, Code.CPU_ONLY, Code.CUDA_RUNTIME}
+_NO_CUDA_ON_MAC = "A Mac has no CUDA. Use the device mps or cpu, and leave out what needs CUDA."
+_PORTABLE_PIP = r" In a portable install, pip is `python_embeded\python.exe -m pip`."
 
 
 class Phrases:
@@ -90,8 +94,6 @@ class Phrases:
         return f"CUDA {cuda} or later" if cuda else "a newer CUDA"
 
     def cuda_torch(self) -> str:
-        if self._setup.system == "macos":
-            return "A Mac has no CUDA. Use the device mps or cpu."
         return cuda_torch(self._setup)
 
     def torch_for_driver(self) -> str:
@@ -117,6 +119,8 @@ class Phrases:
         """How to get a published wheel, if any is known."""
         package = self._package
         if not package:
+            return ""
+        if package.wheels and self._setup.system == "macos":
             return ""
         if package.linux_only and self._setup.system == "windows":
             return f"{package.name} does not support Windows, so use WSL2."
@@ -160,9 +164,20 @@ def finding_for(
 ) -> Finding:
     own = {"package": signature.package} if signature.package else {}
     phrases = Phrases(line, {**values, **own}, may_build)
-    cause, fix = (_sentence(text, phrases) for text in (signature.cause, signature.fix))
+    cause, fix = (_sentence(text, phrases) for text in (signature.cause, _fix(signature, line)))
+    if "pip" in fix and "python_embeded" in line.around:
+        fix += _PORTABLE_PIP
     is_warning = signature.role in (Role.WARNING, Role.NOTICE)
     return Finding(signature.code, cause, fix, "warning" if is_warning else "error")
+
+
+def _fix(signature: Signature, line: Line) -> str:
+    system = system_of(line)
+    if system == "macos" and not signature.system:
+        return signature.macos or (
+            _NO_CUDA_ON_MAC if signature.code in _NEED_CUDA else signature.fix
+        )
+    return signature.windows if system == "windows" and signature.windows else signature.fix
 
 
 def _sentence(template: str, phrases: Phrases) -> str:

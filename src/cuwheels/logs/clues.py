@@ -28,8 +28,13 @@ _MESSENGERS = re.compile(
 _INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]+(?:[^/\\]+\.egg[/\\]+)?(?:lib)?(\w+)")
 _UNPACKED = re.compile(r"pip-install-\w+[/\\]+([\w-]+?)_[0-9a-f]{32}")
 _PYTHON = re.compile(r"(?i)(?:python|cpython-|\bcp)3\.?(\d{1,2})\b")
-_WINDOWS = re.compile(r"\b[A-Za-z]:[\\/]+\w|WinError|win[-_]amd64|\bDLL load|\.(pyd|exe|dll)\b")
-_MACOS = re.compile(r"/var/folders/|macosx-\d|/opt/homebrew/|\.dylib\b")
+_WINDOWS = re.compile(
+    r"\b[A-Za-z]:[\\/]+\w|WinError|win[-_]amd64|\bDLL load|\.(pyd|exe|dll)\b"
+    r"|\\site-packages\\"
+)
+_MACOS = re.compile(
+    r"/var/folders/|macosx-\d|/opt/homebrew/|\.dylib\b|(?<![\w:])/Users/\w|MacBook|/Library/"
+)
 
 
 def clues_in(text: str, hints: set[str]) -> dict[str, str]:

@@ -1,16 +1,20 @@
 """Choosing, among the problems that a log reports, those that caused the failure."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
 from cuwheels.findings import Code, Finding
 from cuwheels.logs.advice import finding_for
+from cuwheels.logs.clues import package_at
 from cuwheels.logs.scan import Problem, Scan
 from cuwheels.logs.shapes import Shape
 from cuwheels.logs.signature import Role
 
 MOST_ERRORS = 3
+# These say that something did not load, and seldom why.
+_VAGUE = {Code.UNKNOWN_ERROR, Code.CUDA_RUNTIME, Code.MISSING_EXTENSION, Code.TORCH_ABI}
 UNKNOWN_ERROR = Finding(
     Code.UNKNOWN_ERROR,
     "This error is not one that cuwheels knows.",
@@ -37,7 +41,10 @@ def explain_log(log: IO[bytes], may_build: bool = True) -> list[Explanation]:
     """
     scan = Scan()
     scan.read(log)
-    errors = _one_of_each_code(_errors(scan.problems))[:MOST_ERRORS]
+    errors = _errors(scan.problems)
+    if errors and (warning := _warning_behind(errors[0], scan.problems)):
+        errors.insert(0, warning)
+    errors = _one_of_each_code(errors)[:MOST_ERRORS]
     warnings = [
         each
         for each in scan.problems
@@ -107,6 +114,19 @@ def _errors(problems: list[Problem]) -> list[Problem]:
         or known(Role.UNFINISHED)
         or sorted(unknown(Shape.SUSPECT), key=lambda each: each.text.startswith("Traceback"))
     )[:1]
+
+
+def _warning_behind(error: Problem, problems: list[Problem]) -> Problem | None:
+    """An earlier warning that a package is broken, if a vague error then arose in that package."""
+    if not error.line or (error.signature and error.signature.code not in _VAGUE):
+        return None
+    for each in problems:
+        is_earlier_warning = each.is_warning and each.number < error.number
+        if is_earlier_warning and each.signature and each.line and each.role == Role.CAUSE:
+            name = each.signature.package or package_at(each.line)
+            if name and re.search(rf'File "[^"]*[/\\]{name}[/\\]', error.line.around):
+                return each
+    return None
 
 
 def _in_order(problems: list[Problem]) -> list[Problem]:

@@ -25,7 +25,7 @@ class Problem:
     text: str
     shape: Shape | None
     line: Line | None = None
-    """With its surroundings, if a signature matched."""
+    """With its surroundings."""
     signature: Signature | None = None
     values: dict[str, str] = field(default_factory=dict)
     is_warning: bool = False
@@ -88,7 +88,7 @@ class Scan:
             attempts += [(s, True) for s, _ in attempts if continues or s.role == Role.CAUSE]
         for signature, anywhere in attempts:
             if (values := signature.match(line, message, anywhere)) is not None:
-                problem.signature, problem.line = signature, line.detached()
+                problem.signature = signature
                 problem.values = self.clues | values
                 if not any(re.search(pattern, line.text) for pattern in signature.patterns):
                     problem.text = message
@@ -96,12 +96,12 @@ class Scan:
         if starts_anywhere and line.text.endswith(":") and shape != Shape.SUSPECT:
             problem.text = message
         if problem.signature or shape:
-            self._add(problem)
+            self._add(problem, line)
         if "Traceback (most" in line.text and (last := shapes.exception_under(line)):
             own = Shape.SUSPECT if problem.is_warning else Shape.EXCEPTION
-            self._add(Problem(*last, own))
+            self._add(Problem(*last, own), line)
 
-    def _add(self, problem: Problem) -> None:
+    def _add(self, problem: Problem, line: Line) -> None:
         if problem.shape in (Shape.EXCEPTION, Shape.WRAPPER) or problem.signature:
             if self._chained and problem.shape != Shape.SUSPECT:
                 problem.cause, self._chained.effect, self._chained = self._chained, problem, None
@@ -115,6 +115,7 @@ class Scan:
             == (problem.signature, problem.shape, problem.is_warning, False)
         ]
         if not alike or (problem.shape == Shape.EXCEPTION and len(alike) < 8):
+            problem.line = line.detached()
             self.problems.append(problem)
 
 

@@ -11,6 +11,8 @@ A file has a table for each signature, under its name:
     package   the package concerned, where that is always the same
     cause     what went wrong, and
     fix       what to do. {Braces} take the named groups, and the phrases of `advice.py`
+    windows   the fix for a log from Windows, where it differs
+    macos     the same for macOS
 
 Where several match a line, the first by role wins, and then the first in the files.
 """
@@ -36,7 +38,7 @@ class Role(IntEnum):
     SYMPTOM = 2
     """It follows from other failures, so it counts only where the log shows none of them."""
     IMPORT = 3
-    """An import that failed, which counts unless the program caught that and went on."""
+    """An import or a call that failed, which counts unless the program caught that and went on."""
     WRAPPER = 4
     """It says that something failed, and at best where to look."""
     UNFINISHED = 5
@@ -58,6 +60,8 @@ class Signature:
     unless: str = ""
     system: str = ""
     package: str = ""
+    windows: str = ""
+    macos: str = ""
 
     @property
     def hints(self) -> list[str]:

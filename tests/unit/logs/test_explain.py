@@ -133,6 +133,44 @@ def test_a_known_problem_does_not_hide_another_that_it_cannot_explain():
 
 
 @pytest.mark.parametrize(
+    ("package", "error", "first"),
+    [
+        ("xformers", "ImportError: DLL load failed while importing _C", "cpu-only"),
+        ("xformers", "ValueError: odd", "cpu-only"),
+        ("xformers", "RuntimeError: CUDA out of memory.", "gpu-memory"),
+        ("gradio", "ValueError: odd", "unknown-error"),
+    ],
+)
+def test_a_warning_comes_first_if_it_explains_a_vague_error_in_its_package(package, error, first):
+    log = f"""\
+WARNING[XFORMERS]: xFormers can't load C++/CUDA extensions. xFormers was built for:
+    PyTorch 2.8.0+cu128 with CUDA 1208 (you have 2.8.0+cpu)
+Traceback (most recent call last):
+  File "/opt/env/site-packages/{package}/ops.py", line 1, in <module>
+    load()
+{error}
+"""
+    finding = found(log)[0].finding
+    assert finding.code == first
+    assert finding.severity == "error"
+
+
+@pytest.mark.parametrize(
+    ("directory", "says"),
+    [
+        ("/opt/app/", "--gpus all"),
+        ("/mnt/c/Users/me/", "--gpus all"),
+        ("/Users/me/", "A Mac has no CUDA"),
+        ("C:\\app\\", "PyPI's torch for Windows"),
+        ("C:\\app\\python_embeded\\", "python.exe -m pip"),
+    ],
+)
+def test_the_fix_is_for_the_system_that_the_log_is_from(directory, says):
+    log = f'File "{directory}a.py", line 1\n  f()\nRuntimeError: No CUDA GPUs are available'
+    assert says in found(log)[0].finding.fix
+
+
+@pytest.mark.parametrize(
     "clue", ["torch.__version__ = 2.4.1+cu118", "torch.__version__ = 2.8.0", "C:\\app\\setup.py"]
 )
 def test_no_build_is_suggested_that_would_be_refused(clue):

@@ -81,7 +81,8 @@ def test_no_hint_is_so_short_that_most_lines_have_it():
 def test_every_placeholder_has_a_value():
     for signature in signatures():
         groups = re.findall(r"\?P<(\w+)>", " ".join([*signature.patterns, signature.near]))
-        for name in re.findall(r"\{(\w+)\}", signature.cause + signature.fix):
+        texts = signature.cause + signature.fix + signature.windows + signature.macos
+        for name in re.findall(r"\{(\w+)\}", texts):
             assert name in groups or hasattr(Phrases, name), signature.name
 
 
