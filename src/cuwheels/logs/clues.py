@@ -26,6 +26,7 @@ _MESSENGERS = re.compile(
     r"|pyproject_hooks|cmake|ninja|click|typer|IPython|ipykernel|uvloop|pluggy"
 )
 _INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]+(?:[^/\\]+\.egg[/\\]+)?(?:lib)?(\w+)")
+_NOT_IMPORTED = re.compile(r"Failed to import from (\w+)\._")
 _UNPACKED = re.compile(r"pip-install-\w+[/\\]+([\w-]+?)_[0-9a-f]{32}")
 _PYTHON = re.compile(r"(?i)(?:python|cpython-|\bcp)3\.?(\d{1,2})\b")
 _WINDOWS = re.compile(
@@ -46,7 +47,7 @@ def package_at(line: Line) -> str | None:
     """The package whose file was last named, in the line itself or the frames above it."""
     # An ImportError gives the file that lacks a name, which is not the one that asked for it.
     text = re.sub(r"(cannot import name \S+ from \S+) \(.*", r"\1", line.before)
-    named = [*_UNPACKED.findall(text), *_INSTALLED.findall(text)]
+    named = [*_UNPACKED.findall(text), *_INSTALLED.findall(text), *_NOT_IMPORTED.findall(text)]
     return next((name for name in reversed(named) if not _MESSENGERS.fullmatch(name)), None)
 
 

@@ -34,6 +34,7 @@ HINTS = (
     *("segmentation", "aborted", "core dumped", "illegal instr", "terminate called"),
     *("exit code", "exit status", "exited with", "non-zero", "incompatible with"),
     *("disabled", "not available", "unavailable", "falling back", "fall back", "not installed"),
+    *("be installed", "please install", "no module", "not compiled", "not supported", "not built"),
 )
 _SHAPES = {
     Shape.WRAPPER: r"""(?x)
@@ -86,11 +87,12 @@ _HARMLESS = re.compile(
     r"|(copying|adding|creating|Collecting|Requirement already|Downloading|Using cached) "
 )
 _KERNELS = re.compile(
-    r"(?i)cuda|gpu|kernel|\bextension|triton|flash|xformers|\bops\b|\b_C\b|\.so\b"
+    r"(?i)cuda|gpu|kernel|\bextension|triton|flash|xformers|sageatt|apex|\bops\b|\b_C\b|\.so\b"
 )
 _GIVES_UP = re.compile(
     r"(?i)disabled|(not |un)available|not installed|fall(ing)? back|failed to (load|import|find)"
     r"|(cannot|can't|could not|couldn't|unable to) (load|import|find|use)"
+    r"|must be installed|please install|no module|not (compiled|built) with|not supported"
 )
 _CLASS_AND_MESSAGE = re.compile(r"([a-z_]\w*\.)*[A-Z]\w+: |([a-z_]\w*\.)*([A-Z][a-z]+){2,}$")
 _MOST_FRAME_LINES = 400

@@ -94,6 +94,8 @@ def test_a_known_warning_is_named_and_is_no_failure(tmp_path):
         ('  File "a.py", line 1 in f\nSegmentation fault', 2),
         ("Process finished with exit code -1073741819 (0xC0000005)", 1),
         ("WARNING 01-01 00:00:00 [a.py:1] Custom CUDA kernels are not available.", 1),
+        ("Warning: no fused kernels, please install them for speed", 1),
+        ("The CUDA extension must be installed first.", 1),
         ("Could not load the extension, so the slow path is used", 1),
         ("KeyError: 1\nDuring handling of the above exception, another:\nValueError: odd", 3),
         ("KeyError: 1\nThe above exception was the direct cause of this:\nValueError: odd", 1),
