@@ -81,8 +81,8 @@ def cuda_torch(setup: Setup) -> str:
             wanted = f'"torch=={best.torch}.*"' if torch else "torch"
             wanted += f" --index-url {torch_index(best.cuda)}"
             return (
-                f"Install torch's build for CUDA {best.cuda}, and torchvision from the same index "
-                f"if you use it: `pip install --force-reinstall {wanted}`. "
+                f"Install torch's build for CUDA {best.cuda}, and add torchvision and torchaudio "
+                f"if you use them: `pip install --force-reinstall {wanted}`. "
                 f"`{' '.join(words)}` lists the others."
             )
     return (

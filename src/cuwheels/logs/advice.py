@@ -131,9 +131,18 @@ class Phrases:
         wheel = self.wheel() or f"Install a wheel of {self.package()} made for {self.torch()}."
         if "pip install" in wheel:
             return f"{wheel} {self.build()}"
-        options = "--force-reinstall --no-deps --no-cache-dir --no-build-isolation"
-        again = f"Or compile it again: `pip install {options} {self.requirement()}`."
-        return f"{wheel} {again} {self.build()}"
+        if self._package and self._package.pins_torch and self._setup.system == "linux":
+            reinstall = f"`pip install --force-reinstall {self.requirement()}`"
+            pinned = f"Each release pins its own torch, and {reinstall} installs the two together."
+            return f"{pinned} Do not change torch afterwards. {self.build()}"
+        return f"{wheel} Or compile it again: `{self.compile_again()}`. {self.build()}"
+
+    def compile_again(self) -> str:
+        """pip would otherwise take the same wheel again, from its cache or from PyPI."""
+        options, wanted = "--force-reinstall --no-deps --no-cache-dir", self.requirement()
+        if "/" not in wanted:
+            options += f" --no-binary {wanted}"
+        return f"pip install {options} --no-build-isolation {wanted}"
 
     def build(self) -> str:
         """The cuwheels command, unless what is known shows that it would be refused."""

@@ -94,7 +94,7 @@ _GIVES_UP = re.compile(
     r"|(cannot|can't|could not|couldn't|unable to) (load|import|find|use)"
     r"|must be installed|please install|no module|not (compiled|built) with|not supported"
 )
-_CLASS_AND_MESSAGE = re.compile(r"([a-z_]\w*\.)*[A-Z]\w+: |([a-z_]\w*\.)*([A-Z][a-z]+){2,}$")
+_CLASS_AND_MESSAGE = re.compile(r"([a-z_]\w*\.)*[A-Z]+[a-z]\w*: |([a-z_]\w*\.)*([A-Z][a-z]+){2,}$")
 _MOST_FRAME_LINES = 400
 
 

@@ -17,6 +17,7 @@ class Package:
     has_windows_wheels: bool = False
     torch_index: bool = False
     linux_only: bool = False
+    pins_torch: bool = False
     extra_imports: Sequence[str] = ()
     cuda_variable: str | None = None
     nearest_from: str | None = None

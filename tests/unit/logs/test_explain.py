@@ -228,3 +228,22 @@ def test_an_earlier_commands_output_is_passed_over(tmp_path):
     earlier = "a.c:1: error: old\n"
     (tmp_path / "log").write_text(earlier + "ImportError: new\n")
     assert first_error(tmp_path / "log", len(earlier), 1).text == "ImportError: new"
+
+
+@pytest.mark.parametrize(
+    ("package", "command"),
+    [
+        ("vllm", "`pip install --force-reinstall vllm`"),
+        ("gsplat", "--no-binary gsplat --no-build-isolation gsplat`"),
+        ("pytorch3d", "--no-cache-dir --no-build-isolation git+https://"),
+    ],
+)
+def test_the_command_for_a_package_of_another_torch_really_replaces_it(package, command):
+    library = f"/env/lib/python3.11/site-packages/{package}/_C.so"
+    (first,) = found(f"ImportError: {library}: undefined symbol: _ZN3c104cuda9SetDeviceEi".encode())
+    assert command in first.finding.fix
+
+
+def test_an_annotated_constant_in_a_traceback_is_no_exception():
+    frame = 'Traceback (most recent call last):\n  File "a.py", line 1\n    SOME_DIR: Path = f()\n'
+    assert [each.line for each in found(f"{frame}OSError: gone\n".encode())] == [4]
