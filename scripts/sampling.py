@@ -12,6 +12,7 @@ from cuwheels.compiler.sample import Sample
 from cuwheels.fetch.settings import share_settings
 from cuwheels.machine import usable_cores
 from cuwheels.model.arch import parse_archs
+from cuwheels.model.sources import SourceChoice
 from cuwheels.plan import GpuRequest, make_plan
 from cuwheels.platforms import DEFAULT_PLATFORM
 from cuwheels.prepare import build_workspace
@@ -38,8 +39,10 @@ def upstream_name(source):
 
 
 def plan_of(recipe, archs="8.0", python="3.12", stack=DEFAULT_STACK, platform=DEFAULT_PLATFORM):
-    request = archs and GpuRequest(parse_archs(archs), "--archs")
-    return make_plan(load_recipe(recipe), load_stack(stack), request, python, platform=platform)
+    """The same release on every stack, though a newer stack would take a newer one."""
+    request, recipe_file = archs and GpuRequest(parse_archs(archs), "--archs"), load_recipe(recipe)
+    source = SourceChoice.of(recipe_file.recipe.pin_for(load_stack(DEFAULT_STACK).stack))
+    return make_plan(recipe_file, load_stack(stack), request, python, source, platform=platform)
 
 
 def as_upstream(plan, same_targets=True):
