@@ -142,7 +142,9 @@ class Phrases:
         options, wanted = "--force-reinstall --no-deps --no-cache-dir", self.requirement()
         if "/" not in wanted:
             options += f" --no-binary {wanted}"
-        return f"pip install {options} --no-build-isolation {wanted}"
+        command = f"pip install {options} --no-build-isolation {wanted}"
+        variable = self._package and self._setup.system == "linux" and self._package.force_build
+        return f"{variable}=TRUE {command}" if variable else command
 
     def build(self) -> str:
         """The cuwheels command, unless what is known shows that it would be refused."""

@@ -18,6 +18,7 @@ class Package:
     torch_index: bool = False
     linux_only: bool = False
     pins_torch: bool = False
+    force_build: str | None = None
     extra_imports: Sequence[str] = ()
     cuda_variable: str | None = None
     nearest_from: str | None = None

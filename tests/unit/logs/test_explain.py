@@ -234,6 +234,7 @@ def test_an_earlier_commands_output_is_passed_over(tmp_path):
     ("package", "command"),
     [
         ("vllm", "`pip install --force-reinstall vllm`"),
+        ("flash_attn", "`FLASH_ATTENTION_FORCE_BUILD=TRUE pip install"),
         ("gsplat", "--no-binary gsplat --no-build-isolation gsplat`"),
         ("pytorch3d", "--no-cache-dir --no-build-isolation git+https://"),
     ],
