@@ -101,3 +101,28 @@ def test_a_library_for_this_machine_fails_the_gate(package, x86_build, arm_build
     result = package.tiny.verify(mixed, recipe=package.recipe)
     assert result.code == 1
     assert "is for EM_X86_64" in result.stdout
+
+
+CMAKE_FILES = {
+    "CMakeLists.txt": """
+        cmake_minimum_required(VERSION 3.26)
+        project(tiny LANGUAGES CXX CUDA)
+        find_package(CUDAToolkit REQUIRED)
+        add_library(C SHARED plain.cu ${CMAKE_SYSTEM_PROCESSOR}.cpp)
+        set_target_properties(C PROPERTIES CUDA_ARCHITECTURES 90-real CUDA_RUNTIME_LIBRARY Shared)
+        target_link_libraries(C CUDA::cuda_driver)
+    """,
+    "plain.cu": FILES["plain.cu"],
+    "aarch64.cpp": '#include <cuda.h>\nextern "C" int start() { return cuInit(0); }\n',
+}
+
+
+def test_cmake_builds_for_arm_and_links_a_stub_of_its_driver(tmp_path):
+    tiny = Tiny.lay_out(tmp_path, NO_PIN, "")
+    script = "cmake -B out -G Ninja; cmake --build out; cp out/libC.so tiny_ext/_C.so"
+    smoke = SMOKE.partition("assert")[0] + "assert library.start() == 34  # a stub's answer"
+    tables = {"cuda": {"components": ["driver"]}, "build": {"requires": ["cmake", "ninja"]}}
+    tables["wheel"] = {"torch-abi": "none"}
+    recipe, source = scripted(tmp_path, script, smoke, CMAKE_FILES, **tables)
+    result = tiny.build(tmp_path / "dist", *source, *FOR_ARM, recipe=recipe, archs="9.0")
+    assert result.build["wheel"].endswith("aarch64.whl")
