@@ -28,7 +28,9 @@ def costs_of(runs):
 
 def sources_of(runs):
     """In the order in which the build took them up."""
-    return list(dict.fromkeys(run.source for run in runs if run.tool == "host"))
+    compiled = {run.source for run in runs if run.tool == "host"}
+    asked = sorted(runs, key=lambda run: (run.cached, run.started - run.waited))
+    return list(dict.fromkeys(run.source for run in asked if run.source in compiled))
 
 
 def comparison(name, files, cores, gib, known):

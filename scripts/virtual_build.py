@@ -75,8 +75,8 @@ def stages_of(source, targets, costs, factor=1):
     if not source.endswith(".cu"):
         return [[chain(preprocess, host)]]
     return [
-        [chain(preprocess, ("cudafe++", ""))],
-        [chain(preprocess, ("cicc", f"compute_{t}"), ("ptxas", f"sm_{t}")) for t in targets],
+        [chain(preprocess, ("cudafe++", "")), *(chain(preprocess) for _ in targets)],
+        [chain(("cicc", f"compute_{t}"), ("ptxas", f"sm_{t}")) for t in targets],
         [chain(("fatbinary", ""), preprocess, host)],
     ]
 

@@ -75,6 +75,14 @@ class Claim:
             return HEADROOM * cost.later_memory
         return HEADROOM * min(cost.memory, self.used + cost.memory * seconds / cost.growing_seconds)
 
+    def seconds_left(self, now: float) -> float:
+        """How long it is expected to keep what it has reserved."""
+        if self.is_growing:
+            return 0  # as it grows, others are let in by their turn
+        if self.fell_at is not None:
+            return self.expected.later_seconds - (now - self.fell_at)
+        return self.expected.seconds - (now - self.started)
+
     def retry(self, peak: int) -> "Claim":
         """The next try of a run that was stopped, or that the kernel killed."""
         least, neighbours = max(self.least, int(HEADROOM * peak)), self.max_neighbours
@@ -161,8 +169,8 @@ class Scheduler:
     def _next(self) -> Claim | None:
         """The first in line if it fits, or else one that may pass it.
 
-        Those that pass must together leave room for it. So it starts, at the latest, when the
-        runs that were there before it have ended.
+        Those that pass must together leave room for it, or be expected to end before it could
+        start. So it waits only for about as long as the runs that were there before it take.
         """
         line = [claim for queue in self._waiting.values() for claim in queue[:LOOKAHEAD]]
         if not line:
@@ -180,8 +188,11 @@ class Scheduler:
             return None
         spare = self.memory - first.reserved - sum(claim.reserved for claim in passers)
         free = self.memory - highest_sum(self._running)
+        wait = min(claim.seconds_left(self.clock()) for claim in self._running)
         for claim in line:
-            if claim is not first and self._fits(claim, min(free, spare)):
+            if claim is first or not self._fits(claim, free):
+                continue
+            if claim.reserved <= spare or 0 < claim.expected.seconds < wait:
                 claim.passed = first
                 return claim
         return None

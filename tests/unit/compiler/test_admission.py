@@ -3,6 +3,8 @@
 import random
 from dataclasses import dataclass, field
 
+import pytest
+
 from cuwheels.compiler.costs import Cost, Costs
 from cuwheels.compiler.scheduler import HEAD_START, Claim, Scheduler, rank_of
 from cuwheels.units import GIB
@@ -63,6 +65,26 @@ def test_small_runs_pass_a_large_one_without_delaying_it():
     while "large" not in machine.running:
         assert set(before) & set(machine.running)
         machine.end(seeded.choice(list(machine.running)))
+
+
+@pytest.mark.parametrize(("seconds", "running"), [(100, ["a", "other"]), (160, ["a"])])
+def test_a_run_that_leaves_no_room_passes_only_if_it_will_end_in_time(seconds, running):
+    machine = Machine(cores=2, gib=7)
+    machine.ask("a", gib=4, seconds=200, later_gib=2, later_seconds=150)
+    machine.use("a", 4)
+    machine.use("a", 1.9)
+    machine.ask("large", gib=5, seconds=500)
+    machine.ask("other", gib=4, seconds=seconds)
+    assert list(machine.running) == running
+
+
+def test_short_runs_stop_passing_when_the_run_before_them_is_overdue():
+    machine = Machine(cores=2, gib=7)
+    machine.ask("a", gib=2, seconds=100)
+    machine.ask("large", gib=5, seconds=500)
+    machine.now = 100
+    machine.ask("other", gib=4, seconds=1)
+    assert list(machine.running) == ["a"]
 
 
 def test_memory_that_a_run_gives_back_admits_the_next():

@@ -27,6 +27,17 @@ def test_a_cached_step_says_nothing_about_its_cost(simulate):
     assert costs.expected("cicc", "b.cu", "compute_80").seconds == 100
 
 
+def test_files_are_opened_in_the_order_of_their_first_step(simulate):
+    runs = [
+        StepRun("preprocess", "b.cu", "", started=1),
+        StepRun("preprocess", "a.cu", "", started=2, waited=2),
+        StepRun("host", "b.cu", "", started=5),
+        StepRun("host", "a.cu", "", started=9),
+        StepRun("link", "all.so", "", started=12),
+    ]
+    assert simulate.sources_of(runs) == ["a.cu", "b.cu"]
+
+
 @pytest.mark.parametrize(("cores", "seconds"), [(1, 525), (2, 265), (4, 135), (64, 135)])
 def test_targets_run_side_by_side_and_the_host_compile_after_them(simulate, cores, seconds):
     costs = known(cicc=Cost(1, 100), ptxas=Cost(1, 30), host=Cost(1, 5))
