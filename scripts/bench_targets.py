@@ -22,6 +22,7 @@ from cuwheels.machine import CGROUP_ROOT, OWN_CGROUPS, usable_cores, usable_memo
 from cuwheels.units import GIB
 
 SMALL_MEMORY = 6 * GIB
+FLASH_ATTN_SAMPLE = [HOST_FILE["flash-attn"], *SAMPLES["flash-attn"]]
 
 
 @dataclass(frozen=True)
@@ -94,30 +95,35 @@ def trivial_files(ctx):
         yield Row(f"{FILES} trivial C++ files, {name}", *figures, seconds - plain, target)
 
 
-def sampled_flash_attn(ctx):
-    sources = [HOST_FILE["flash-attn"], *SAMPLES["flash-attn"]]
-    bench = Bench("flash-attn", sources, ctx.events)
+def flash_attn_in_little_memory(ctx):
+    bench = Bench("flash-attn", FLASH_ATTN_SAMPLE, ctx.events)
+    with empty_cache() as cache, memory_limit(SMALL_MEMORY):
+        cold = bench.ours(cache, "9.0")
+        jobs, stock = best_real_stock(bench, cache)
+    figures = f"{cold.wall:.0f} s", f"{stock.wall:.0f} s, stock at {jobs} x 1"
+    yield Row("flash-attn sample, sm_90, 6 GiB", *figures, cold.wall / stock.wall, 0.7)
+    yield simulator_check(cold)
+
+
+def warm_flash_attn(ctx):
+    """For the default targets. What the sample's kernel files cost is scaled to all of them."""
+    bench, host_file = Bench("flash-attn", FLASH_ATTN_SAMPLE, ctx.events), HOST_FILE["flash-attn"]
     with empty_cache() as cache:
-        with memory_limit(SMALL_MEMORY):
-            cold = bench.ours(cache, "9.0")
-            jobs, stock = best_real_stock(bench, cache)
-        figures = f"{cold.wall:.0f} s", f"{stock.wall:.0f} s, stock at {jobs} x 1"
-        yield Row("flash-attn sample, sm_90, 6 GiB", *figures, cold.wall / stock.wall, 0.7)
-        yield simulator_check(cold)
+        cold = bench.ours(cache)
         with published(cache, cold.runs) as (url, size), empty_cache() as other:
             where = {"python": "3.13", "stack": OTHER_TORCH}
-            warm = bench.ours(other, "9.0", remote=url, **where)
-            no_kernels = replace(bench, sources=sources[:1]).ours(other, "9.0", **where)
+            warm = bench.ours(other, remote=url, **where)
+            no_kernels = replace(bench, sources=[host_file]).ours(other, **where)
     share = plan_of("flash-attn").recipe.cost.kernel_files / len(SAMPLES["flash-attn"])
 
     def whole(cost):
         once = no_kernels.cpu + sum(
-            r.cpu_seconds for r in cost.runs if (r.tool, r.source) == ("host", sources[0])
+            r.cpu_seconds for r in cost.runs if (r.tool, r.source) == ("host", host_file)
         )
         return once + (cost.cpu - once) * share
 
-    yield from warm_rows("EXTRAPOLATED flash-attn, sm_90", whole(cold), whole(warm), warm, 0.02)
-    print(f"Published results of the flash-attn sample, for sm_90: {size / 1e6:.1f} MB")
+    yield from warm_rows("EXTRAPOLATED flash-attn", whole(cold), whole(warm), warm, 0.02)
+    print(f"Published results of the flash-attn sample: {size / 1e6:.1f} MB")
 
 
 def best_real_stock(bench, cache):
@@ -200,7 +206,14 @@ def memory_limit(size):
         group.rmdir()
 
 
-PARTS = whole_flash_attn, one_large_file, trivial_files, sampled_flash_attn, causal_conv1d
+PARTS = (
+    whole_flash_attn,
+    one_large_file,
+    trivial_files,
+    flash_attn_in_little_memory,
+    warm_flash_attn,
+    causal_conv1d,
+)
 
 
 def targets(display, parts=PARTS):

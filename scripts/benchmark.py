@@ -119,13 +119,22 @@ def steps_run(cost):
     return [run for run in cost.runs if run.tool in DEVICE_TOOLS and not run.cached]
 
 
+class QuietHandler(SimpleHTTPRequestHandler):
+    def handle(self):
+        with suppress(ConnectionError):  # the client hangs up when its Range header is ignored
+            super().handle()
+
+    def log_message(self, *arguments):
+        pass
+
+
 @contextmanager
 def published(cache, runs):
     """Publish the results of these runs, and yield their address on loopback and their size."""
     with tempfile.TemporaryDirectory(dir=cache.directory("tmp")) as site:
         wanted = WantedResults([run.key for run in runs if run.key])
         counts = add_results(open_backend(site), [wanted], Context(cache))
-        handler = partial(SimpleHTTPRequestHandler, directory=site)
+        handler = partial(QuietHandler, directory=site)
         with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
             threading.Thread(target=server.serve_forever, daemon=True).start()
             yield f"http://127.0.0.1:{server.server_port}", counts.bytes
