@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench_quick import edit_costs
 from bench_targets import targets
-from benchmark import HOST_FILE, OTHER_TORCH, Bench, empty_cache, steps_run
+from benchmark import OTHER_TORCH, Bench, empty_cache, sample_sources, steps_run
 from sampling import SAMPLES, plan_of, same_kernels
 
 from cuwheels.cli.display import Display
@@ -51,7 +51,7 @@ def report(title, costs):
 
 
 def side_by_side(recipe, display, peers, files=None):
-    bench = Bench(recipe, [HOST_FILE[recipe], *SAMPLES[recipe][:files]], display)
+    bench = Bench(recipe, sample_sources(recipe, files), display)
     with empty_cache() as cache:
         costs = {"cuwheels": bench.ours(cache)}
         costs["cuwheels, then Python 3.13"] = bench.ours(cache, python="3.13")
@@ -122,7 +122,7 @@ def quick(display):
 def cross(display):
     """The package's own build for 12.1, without the checks, which are emulated on Arm."""
     rows = [("", "CPU s", "share of x86_64's", "steps run")]
-    sample = [HOST_FILE["causal-conv1d"], *SAMPLES["causal-conv1d"][:2]]
+    sample = sample_sources("causal-conv1d", 2)
     for recipe, sources in {"xformers": None, "causal-conv1d": sample}.items():
         bench, title = Bench(recipe, sources, display), f"{recipe}{' SAMPLE' if sources else ''}"
         with empty_cache() as cache, empty_cache() as other:

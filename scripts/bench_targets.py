@@ -9,7 +9,15 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from bench_wrappers import FILES, wrapper_cost
-from benchmark import HOST_FILE, OTHER_TORCH, Bench, empty_cache, published, steps_run
+from benchmark import (
+    HOST_FILE,
+    OTHER_TORCH,
+    Bench,
+    empty_cache,
+    published,
+    sample_sources,
+    steps_run,
+)
 from sampling import SAMPLES, SOURCE_LINE, plan_of, sample_workspace, upstream_name
 from simulate import costs_of, sources_of
 from virtual_build import ScheduledBuild, StockBuild, best_stock, stages_of
@@ -22,7 +30,6 @@ from cuwheels.machine import CGROUP_ROOT, OWN_CGROUPS, usable_cores, usable_memo
 from cuwheels.units import GIB
 
 SMALL_MEMORY = 6 * GIB
-FLASH_ATTN_SAMPLE = [HOST_FILE["flash-attn"], *SAMPLES["flash-attn"]]
 
 
 @dataclass(frozen=True)
@@ -96,7 +103,7 @@ def trivial_files(ctx):
 
 
 def flash_attn_in_little_memory(ctx):
-    bench = Bench("flash-attn", FLASH_ATTN_SAMPLE, ctx.events)
+    bench = Bench("flash-attn", sample_sources("flash-attn"), ctx.events)
     with empty_cache() as cache, memory_limit(SMALL_MEMORY):
         cold = bench.ours(cache, "9.0")
         jobs, stock = best_real_stock(bench, cache)
@@ -107,7 +114,8 @@ def flash_attn_in_little_memory(ctx):
 
 def warm_flash_attn(ctx):
     """For the default targets. What the sample's kernel files cost is scaled to all of them."""
-    bench, host_file = Bench("flash-attn", FLASH_ATTN_SAMPLE, ctx.events), HOST_FILE["flash-attn"]
+    bench = Bench("flash-attn", sample_sources("flash-attn"), ctx.events)
+    host_file = HOST_FILE["flash-attn"]
     with empty_cache() as cache:
         cold = bench.ours(cache)
         with published(cache, cold.runs) as (url, size), empty_cache() as other:

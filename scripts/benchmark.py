@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psutil
 from sampling import (
+    SAMPLES,
     as_upstream,
     compile_ours,
     compile_stock,
@@ -32,6 +33,11 @@ from cuwheels.publish.results import WantedResults, add_results
 
 HOST_FILE = {"flash-attn": "flash_api.cpp", "causal-conv1d": "causal_conv1d.cpp"}
 OTHER_TORCH = "torch2.14.1-cu133"
+
+
+def sample_sources(recipe, kernel_files=None):
+    """The C++ file, and that many of the sampled kernel files, or else all of them."""
+    return [HOST_FILE[recipe], *SAMPLES[recipe][:kernel_files]]
 
 
 @dataclass
