@@ -69,6 +69,8 @@ class StepStats:
 
     def seconds_left(self, total: int, cores: int, expected_seconds: float | None) -> float | None:
         """Estimate the time left, assuming that no further step is cached."""
+        if self.steps_cached and not self.steps_run:  # that would promise hours for a relink
+            return None
         measured, count = sum(run.seconds for run in self.runs), self.steps_run
         if expected_seconds:
             weight = min(total, 8)
