@@ -16,7 +16,15 @@ import tomli_w
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from cuwheels.catalog import RecipeFile, StackFile, load_toml, recipes_of, writable_lock
+from cuwheels.catalog import (
+    DEFAULT_STACK,
+    RecipeFile,
+    StackFile,
+    load_stack,
+    load_toml,
+    recipes_of,
+    writable_lock,
+)
 from cuwheels.context import Context
 from cuwheels.errors import BadInput, NoPin, Unresolvable, Unsuited
 from cuwheels.fetch import conda, pypi
@@ -348,7 +356,17 @@ class Locker:
         if not self.stack_file.path.exists():  # a new stack, now known to resolve
             write_atomically(self.stack_file.path, as_toml(self.stack_file.stack).encode())
             self.ctx.events.note(f"Wrote the stack {self.stack_file.path}")
+            self._copy_default_toolchain()
         return lock
+
+    def _copy_default_toolchain(self) -> None:
+        """So that a new stack shares its kernels: a later gcc's headers would change their keys."""
+        for platform in {self.platform, DEFAULT_PLATFORM}:
+            usual = load_stack(DEFAULT_STACK).read_lock(platform.toolchain_lock, platform)
+            request = components.toolchain_request(self.stack_file.stack, platform)
+            path = self.stack_file.lock_path(platform.toolchain_lock, platform)
+            if usual and usual.request == request and not path.exists():
+                _save_lock(path, usual)
 
 
 def cuda_of(torch: tuple[PypiPackage, ...]) -> str | None:

@@ -48,6 +48,18 @@ def test_lock_writes_a_stack_that_other_commands_find(monkeypatch, tmp_path):
     assert list(path.parent.glob("*.toml")) == [path]
 
 
+@pytest.mark.parametrize(
+    ("cuda", "gcc", "is_shared"),
+    [("13.3.0", "13", True), ("13.3.0", "14", False), ("13.3", "13", False)],
+)
+def test_a_new_stack_takes_the_default_toolchain_if_it_asks_for_it(cuda, gcc, is_shared, tmp_path):
+    stack = new_stack([str(torch_wheel(tmp_path, "2.12.0"))], cuda, gcc=gcc)
+    new = StackFile(tmp_path / "new.toml", stack)
+    Locker(new, DEFAULT_PLATFORM, Context()).python("3.12")
+    usual = load_stack(DEFAULT_STACK).read_lock("toolchain", DEFAULT_PLATFORM)
+    assert new.read_lock("toolchain", DEFAULT_PLATFORM) == (usual if is_shared else None)
+
+
 def torch_wheel(directory, version, requires="iniconfig"):
     info = directory / f"tree/torch-{version}.dist-info"
     info.mkdir(parents=True, exist_ok=True)
