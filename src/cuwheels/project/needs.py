@@ -30,7 +30,7 @@ from cuwheels.plan import GpuRequest, Plan
 from cuwheels.planner import Request, named_pythons, plan_one, requested_by
 from cuwheels.project.files import Project
 from cuwheels.project.fit import published_wheel, why_unfit
-from cuwheels.project.versions import Wanted, wanted_by
+from cuwheels.project.versions import Wanted, wanted_by, without_stale_lock
 from cuwheels.source_tree.survey import survey
 from cuwheels.stacks import check_driver, stack_for_torch, suits_torch
 
@@ -62,6 +62,7 @@ def needs_of(project: Project, request: Request, ctx: Context) -> Needs:
         if not comes_with_torch(name)
     }
     pythons = named_pythons(request) or [_python_of(project)]
+    project = without_stale_lock(project, pythons[0], request.platform, ctx)
     wanted = wanted_by(project, recipes, pythons[0], request.platform, ctx)
     torch, stack_file = _torch_and_stack(project, wanted, pythons[0], request)
     if request.driver:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -34,14 +34,20 @@ class Wanted:
     is_from_index: bool = True
 
 
+def without_stale_lock(project: Project, python: str, platform: Platform, ctx: Context) -> Project:
+    """After a move to another torch, uv cannot lock again until our new wheels exist."""
+    asked = (r for r in project.requirements if applies(r.marker, python, platform))
+    if unmet := next((r for r in asked if _is_locked_otherwise(r, project)), None):
+        ctx.events.note(f"warning: {project.file} is passed over, since it does not meet {unmet}.")
+        return replace(project, locked=[], file=project.listing or project.file)
+    return project
+
+
 def wanted_by(
     project: Project, buildable: Collection[str], python: str, platform: Platform, ctx: Context
 ) -> dict[str, Wanted]:
     asked = [r for r in project.requirements if applies(r.marker, python, platform)]
     locked = _locked_for(project, python, platform)
-    if unmet := next((r for r in asked if _is_locked_otherwise(r, project)), None):
-        ctx.events.note(f"warning: {project.file} is passed over, since it does not meet {unmet}.")
-        locked, project.file = {}, project.listing or project.file
     wanted = {
         name: Wanted(name, each.version, each.has_wheels, SpecifierSet(), each.is_from_index)
         for name, each in locked.items()
@@ -60,7 +66,6 @@ def wanted_by(
 
 
 def _is_locked_otherwise(requirement: Requirement, project: Project) -> bool:
-    """After a move to another torch, uv cannot lock again until our new wheels exist."""
     versions = [e.version for e in project.locked if e.name == canonicalize_name(requirement.name)]
     return bool(versions) and not any(requirement.specifier.filter(versions, prereleases=True))
 
