@@ -61,6 +61,7 @@ CUDA_TOOLS = {
     "bin/ptxas": "bin/real/ptxas",
     "nvvm/bin/cicc": "nvvm/bin/real/cicc",
 }
+WRAPPER_START = 'exec ${CUWHEELS_FRONT:+"$CUWHEELS_FRONT"}'
 
 
 @dataclass(frozen=True)
@@ -303,8 +304,7 @@ def _install_in_place(kind: str, packages: Sequence[CondaPackage], ctx: Context)
 
 def _write_wrapper(path: Path, relative_tool: str) -> None:
     """Write a script that hands a call to cuwheels in a build, and otherwise runs the tool."""
-    wrapper = '${CUWHEELS_FRONT:+"$CUWHEELS_FRONT"}'
-    write_script(path, f'exec {wrapper} "${{0%/*}}"/{shlex.quote(relative_tool)} "$@"')
+    write_script(path, f'{WRAPPER_START} "${{0%/*}}"/{shlex.quote(relative_tool)} "$@"')
 
 
 def _add_plain_names(prefix: Path, triplet: str) -> None:

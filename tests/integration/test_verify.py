@@ -349,6 +349,16 @@ def test_damaged_device_code_and_files_that_are_no_binaries(tiny, wheel, tmp_pat
     ]
 
 
+def test_a_wheel_that_bundles_ptxas_must_hold_the_real_one(tiny, wheel, workspace, tmp_path):
+    cuda = workspace.host_path("cuda")
+    broken = repack(wheel, tmp_path, lambda tree: shutil.copy(cuda / "bin/ptxas", tree))
+    assert_fails(tiny.verify(broken), "contents", "$CUDA_HOME/bin/real/ptxas")
+
+    real = cuda / "bin/real/ptxas"
+    mended = repack(wheel, tmp_path / "mended", lambda tree: shutil.copy(real, tree))
+    assert tiny.verify(mended).code == 0
+
+
 @pytest.mark.parametrize(
     ("abi", "words"), [("stable", "outside torch's stable ABI"), ("none", "links torch")]
 )

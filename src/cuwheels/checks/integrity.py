@@ -20,12 +20,23 @@ from cuwheels.checks.distribution import Distribution
 from cuwheels.checks.target_env import TargetEnv
 from cuwheels.findings import Code, Finding
 from cuwheels.model.record import RECORD_FILE
+from cuwheels.toolchain import WRAPPER_START
 from cuwheels.wheel.archive import Wheel, open_wheel
 
 # A build that is not isolated works in these directories of the builder's cache.
 _LAYOUT = f"/{LAYOUT_VERSION}/".encode()
 _CACHE_DIR = re.compile(_LAYOUT + rb"(work/[\w.-]+-(host|\d+)|installed/\w+-[0-9a-f]{16})/")
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+# Files that only point to the real one: how each starts, what it is, and what to do.
+_STAND_INS = {
+    b"version https://git-lfs.github.com/spec/": (
+        "a Git LFS pointer, and not the file itself",
+        "Pin the sdist, or build a checkout that has the file with --source.",
+    ),
+    f"#!/bin/sh\n{WRAPPER_START}".encode(): (
+        "the script through which cuwheels caches a tool, and not the tool itself",
+        "Have the build copy the real one, such as $CUDA_HOME/bin/real/ptxas, or leave it out.",
+    ),
+}
 _BLOCK, _OVERLAP = 2**22, 4096
 
 
@@ -99,10 +110,10 @@ def _check_files(dist: Distribution, wheel: Wheel, env: TargetEnv) -> Iterator[F
         elif recorded[name] != fingerprint:
             problems.append(f"{name} is not the file that RECORD describes")
         with wheel.archive.open(name) as file:
-            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                message = f"{dist.name}: {name} is a Git LFS pointer, and not the file itself."
-                fix = "Pin the sdist, or build a checkout that has the file with --source."
-                yield Finding(Code.CONTENTS, message, fix)
+            head = file.read(max(map(len, _STAND_INS)))
+        for start, (what, fix) in _STAND_INS.items():
+            if head.startswith(start):
+                yield Finding(Code.CONTENTS, f"{dist.name}: {name} is {what}.", fix)
         if leaks:
             yield Finding(
                 Code.PATH_LEAK,
