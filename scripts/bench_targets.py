@@ -5,7 +5,6 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from bench_wrappers import FILES, wrapper_cost
@@ -56,19 +55,12 @@ def shipped(recipe):
 
 
 def whole_flash_attn(ctx):
-    """A file that was never measured is like the most similar one, scaled by the recipe's times."""
+    """Every target of a file is taken to cost what its sm_90 did."""
     plan, measured = plan_of("flash-attn", None), shipped("flash-attn")
     with sample_workspace(plan, None, ctx) as workspace:
         sources = SOURCE_LINE.findall((workspace.host_path("work") / "src/setup.py").read_text())
     sources = [HOST_FILE["flash-attn"], *(name for name in sources if name.endswith("_sm80.cu"))]
-
-    def scaled(source):
-        seconds = plan.recipe.cost.file_seconds
-        usual = next((s for glob, s in seconds.items() if fnmatchcase(source, glob)), None)
-        factor = usual / measured.file_seconds(source) if usual else 1
-        return stages_of(source, range(len(plan.targets)), measured, factor)
-
-    files = [scaled(source) for source in sources]
+    files = [stages_of(source, range(len(plan.targets)), measured) for source in sources]
     for cores, gib in [(16, 32), (64, 128)]:
         ours = ScheduledBuild(files, cores, gib * GIB, shipped("flash-attn")).run()
         (jobs, threads), stock = best_stock(files, cores, gib * GIB)

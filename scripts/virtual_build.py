@@ -57,19 +57,11 @@ class Outcome:
     retries: int
 
 
-def stages_of(source, targets, costs, factor=1):
-    """A file's stages run one after another. Each is a list of chains that can run side by side.
-
-    The recorded times are multiplied by `factor`.
-    """
-
-    def step(tool, target):
-        cost = costs.expected(tool, source, target)
-        times = {"seconds": cost.seconds * factor, "later_seconds": cost.later_seconds * factor}
-        return (tool, source, target), cost._replace(**times)
+def stages_of(source, targets, costs):
+    """A file's stages run one after another. Each is a list of chains that can run side by side."""
 
     def chain(*steps):
-        return [step(*each) for each in steps]
+        return [((tool, source, at), costs.expected(tool, source, at)) for tool, at in steps]
 
     preprocess, host = ("preprocess", ""), ("host", "")
     if not source.endswith(".cu"):
