@@ -11,7 +11,7 @@ from cuwheels.checks.distribution import read_wheel
 from cuwheels.checks.smoke import install_for_checks
 from cuwheels.checks.target_env import locked_env
 
-really_load = runpy.run_path(ROOT / "scripts/real_loader.py")["really_load"]
+really_load = runpy.run_path(str(ROOT / "scripts/real_loader.py"))["really_load"]
 
 # Each case is a directory of its own, and its library `a.so` is what is judged.
 PRELUDE = r"""

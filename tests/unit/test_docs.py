@@ -8,7 +8,7 @@ from cuwheels.catalog import load_recipe, recipe_names
 
 def test_the_generated_pages_are_current(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts")
-    script = runpy.run_path(ROOT / "scripts/write_reference.py")
+    script = runpy.run_path(str(ROOT / "scripts/write_reference.py"))
     assert script["command_reference"]() == (ROOT / "docs/commands.md").read_text()
     assert script["PAGES"]
     for page in script["PAGES"]:

@@ -5,7 +5,7 @@ from support.projects import ROOT
 
 from cuwheels.catalog import newest_stack, recipe_names
 
-rehearsals = runpy.run_path(ROOT / "scripts/choose_rehearsals.py")["rehearsals"]
+rehearsals = runpy.run_path(str(ROOT / "scripts/choose_rehearsals.py"))["rehearsals"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from support.projects import ROOT
 @pytest.fixture
 def differences(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts")
-    return runpy.run_path(ROOT / "scripts/compare_files.py")["differences"]
+    return runpy.run_path(str(ROOT / "scripts/compare_files.py"))["differences"]
 
 
 def test_only_what_varies_by_build_is_passed_over(differences):
