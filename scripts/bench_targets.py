@@ -55,12 +55,13 @@ def shipped(recipe):
 
 
 def whole_flash_attn(ctx):
-    """Every target of a file is taken to cost what its sm_90 did."""
+    """Each step costs what the recipe records for it."""
     plan, measured = plan_of("flash-attn", None), shipped("flash-attn")
     with sample_workspace(plan, None, ctx) as workspace:
         sources = SOURCE_LINE.findall((workspace.host_path("work") / "src/setup.py").read_text())
     sources = [HOST_FILE["flash-attn"], *(name for name in sources if name.endswith("_sm80.cu"))]
-    files = [stages_of(source, range(len(plan.targets)), measured) for source in sources]
+    targets = [target.digits for target in plan.targets]
+    files = [stages_of(source, targets, measured) for source in sources]
     for cores, gib in [(16, 32), (64, 128)]:
         ours = ScheduledBuild(files, cores, gib * GIB, shipped("flash-attn")).run()
         (jobs, threads), stock = best_stock(files, cores, gib * GIB)
