@@ -4,6 +4,7 @@ One is named torch and is built by its stack. The other is a CMake project that 
 further sources and a conda-forge library, and gives an abi3 wheel and a pure one.
 """
 
+import json
 import os
 import shutil
 import tarfile
@@ -199,6 +200,13 @@ def test_verify_needs_the_stacks_torch_beside_the_wheel(project, built, tmp_path
     result = project.run("verify", shutil.copy(built["wheel"], tmp_path))
     assert result.code == 2
     assert "cuwheels build torch" in result.stderr
+
+
+def test_no_estimate_comes_from_the_probe_or_from_cmakes_tests(project, built):
+    """They are tiny and come first, so they would replace the recipe's figure for every file."""
+    costs = json.loads(next(project.directory.glob("cache/*/costs/tiny.json")).read_text())
+    files = {source for by_source in costs["steps"].values() for source in by_source}
+    assert set(filter(None, files)) == {"sums.cu", "sums.abi3.so"}
 
 
 def test_a_cmake_build_is_reproduced(project, built):

@@ -22,6 +22,7 @@ from cuwheels.units import GIB
 DEVICE_TOOLS = ("cicc", "ptxas")
 JOURNAL_FORMAT = 1
 MOST_CONNECTIONS = 2**16
+Record = Callable[[StepRun], None]
 
 
 @dataclass(frozen=True)
@@ -160,13 +161,15 @@ class StepServer:
             self.stats.add(StepRun(*label, cached=True, key=key))
             wrapper.send("cached", files)
             return
-        if key and is_device and (files := self._run_on_cluster(wrapper, label, key, identity)):
+        # Tests of the compiler are tiny and come first, so they must not speak for the package.
+        record = self.stats.add if request.get("is_compiler_test") else self._record
+        if key and is_device and (files := self._on_cluster(wrapper, label, key, identity, record)):
             if cache:
                 cache.put(key, files)
             wrapper.send("cached", files)
             return
         rank = rank_of(self.costs, label[1], self._first_seen[request["path"]])
-        result = self._run(wrapper, label, key, rank)
+        result = self._run(wrapper, label, key, rank, record)
         if key and cache and result["files"]:
             cache.put(key, result["files"])
         text = ""
@@ -177,8 +180,8 @@ class StepServer:
             )
         wrapper.send("done", text=text)
 
-    def _run_on_cluster(
-        self, wrapper: Connection, label: Label, key: str, identity: dict[str, Any]
+    def _on_cluster(
+        self, wrapper: Connection, label: Label, key: str, identity: dict[str, Any], record: Record
     ) -> Files | None:
         """Try a step on the cluster. One that fails runs here, where its error shows the source."""
         if not self.cluster or identity["folder"]:  # line information needs the working directory
@@ -192,11 +195,11 @@ class StepServer:
         if answer and files:
             started = max(asked, self._clock() - answer.seconds)
             cost = answer.seconds, answer.cpu_seconds, answer.peak_memory
-            self._record(StepRun(*label, False, *cost, 0, started, started - asked, True, key))
+            record(StepRun(*label, False, *cost, 0, started, started - asked, True, key))
         return files
 
     def _run(
-        self, wrapper: Connection, label: Label, key: str | None, rank: float
+        self, wrapper: Connection, label: Label, key: str | None, rank: float, record: Record
     ) -> dict[str, Any]:
         """Run a tool, and again if it is stopped or killed for memory while others run."""
         turn, retries, asked = threading.Semaphore(0), 0, self._clock()
@@ -212,7 +215,7 @@ class StepServer:
                     wrapper.send("continue" if allowed else "yield")
                 if result["succeeded"]:  # first, so that the next run is admitted by it
                     run = replace(self._measured(claim, result), key=key, retries=retries)
-                    self._record(replace(run, started=started, waited=started - asked))
+                    record(replace(run, started=started, waited=started - asked))
             finally:
                 self.scheduler.release(claim)
             if not result["killed"] or claim.neighbours == 0:

@@ -19,8 +19,8 @@ from .protocol import Connection, Files, WrapperConfig
 from .response_files import expand_gcc, expand_nvcc
 from .watch import ToolResult, run_watched
 
-# Tells the tools that nvcc starts which file they are working on.
-SOURCE_VARIABLE = "CUWHEELS_SOURCE"
+# These tell the tools that nvcc starts which file they are working on, and what it is for.
+SOURCE_VARIABLE, TEST_VARIABLE = "CUWHEELS_SOURCE", "CUWHEELS_COMPILER_TEST"
 
 
 def run_tool(command: list[str], config: WrapperConfig) -> int:
@@ -57,7 +57,7 @@ def _nvcc(tool: str, args: list[str], config: WrapperConfig) -> int:
     after = shlex.split(os.environ.pop("NVCC_APPEND_FLAGS", ""))
     args = [*before, *args, *after]
     expanded = expand_nvcc(args)
-    os.environ[SOURCE_VARIABLE] = flags.source_of(expanded) or ""
+    _describe_call(flags.source_of(expanded), expanded)
     source = flags.package_source(expanded) if config.is_partial else None
     if source and not _is_taken(source, expanded, config, is_cuda=True):
         return _write_empty_object("gcc", expanded)
@@ -91,9 +91,7 @@ def _host_compiler(tool: str, args: list[str], config: WrapperConfig) -> int:
     source = None
     if SOURCE_VARIABLE not in os.environ:  # else nvcc has started it
         source = flags.package_source(expanded) if config.is_partial else None
-        os.environ[SOURCE_VARIABLE] = (
-            flags.source_of(expanded) or flags.value_of(expanded, "-o") or ""
-        )
+        _describe_call(flags.source_of(expanded) or flags.value_of(expanded, "-o"), expanded)
         if "-" in args or not os.environ[SOURCE_VARIABLE]:
             # A question such as --version, or input that cannot be replayed.
             return subprocess.call(command)
@@ -107,6 +105,12 @@ def _host_compiler(tool: str, args: list[str], config: WrapperConfig) -> int:
         return _link_partly(command, config)
     name = "preprocess" if "-E" in expanded else "host" if "-c" in expanded else "link"
     return _reported(source, _replay(_scheduled(name, command, config)), config)
+
+
+def _describe_call(file: str | None, args: list[str]) -> None:
+    os.environ[SOURCE_VARIABLE] = file or ""
+    if flags.is_compiler_test(args):
+        os.environ[TEST_VARIABLE] = "1"
 
 
 def _is_taken(source: str, args: list[str], config: WrapperConfig, is_cuda: bool) -> bool:
@@ -166,6 +170,7 @@ def _scheduled(
         path=os.environ.get(SOURCE_VARIABLE, ""),
         target=flags.value_of(command, "-arch") or "",
         identity=identity,
+        is_compiler_test=TEST_VARIABLE in os.environ,
     )
     reply = server.receive()
     if isinstance(step, CudaStep) and reply["kind"] == "inputs":  # for another machine to run it
