@@ -72,6 +72,8 @@ def whole_flash_attn(ctx):
             ours.seconds / stock.seconds,
             0.6,
         )
+        least = ours.seconds * ours.busy_cores / cores / stock.seconds
+        print(f"With all {cores} cores always busy: {least:.2f} of stock's time")
 
 
 def one_large_file(ctx):
