@@ -22,7 +22,7 @@ from cuwheels.platforms import ARM, DEFAULT_PLATFORM, Platform
 from cuwheels.text import first_few
 from cuwheels.units import GIB
 
-ORIN = Arch(8, 7)
+ORIN, HOPPER = Arch(8, 7), Arch(9, 0)
 
 
 @dataclass(frozen=True)
@@ -79,13 +79,26 @@ class Plan:
     def served_gpus(self) -> list[str]:
         return [str(gpu.gpu) for gpu, target in self.served_by.items() if target]
 
+    def compiled_as(self, target: Arch) -> Arch:
+        is_replaced = self.recipe.cuda.needs_sm90a and target.gpu == HOPPER
+        return replace(HOPPER, suffix="a") if is_replaced else target
+
+    @property
+    def compiled(self) -> tuple[Arch, ...]:
+        """The targets that the build gets. 9.0+PTX stays, as 9.0a's PTX serves no other GPU."""
+        with_ptx = [target for target in self.targets if target.ptx]
+        return merge_archs([*map(self.compiled_as, self.targets), *with_ptx])
+
+    def is_ptx_only(self, target: Arch) -> bool:
+        return target in self.targets and target in (self.recipe.cuda.ptx_only or ())
+
     @property
     def cubins(self) -> tuple[Arch, ...]:
-        return tuple(t for t in self.targets if t not in (self.recipe.cuda.ptx_only or ()))
+        return tuple(t for t in self.compiled if not self.is_ptx_only(t))
 
     @property
     def ptx(self) -> tuple[Arch, ...]:
-        return tuple(t for t in self.targets if t.ptx or t not in self.cubins)
+        return tuple(t for t in self.compiled if t.ptx or self.is_ptx_only(t))
 
     @property
     def ptx_from(self) -> dict[Arch, Arch]:
@@ -96,7 +109,7 @@ class Plan:
     @property
     def steps_per_file(self) -> int:
         """A cicc run for each PTX, and a ptxas run for each cubin."""
-        return len({self.ptx_from.get(t, t).compute for t in self.targets}) + len(self.targets)
+        return len({self.ptx_from.get(t, t).compute for t in self.compiled}) + len(self.compiled)
 
     @property
     def gencode_flags(self) -> list[str]:
@@ -117,7 +130,7 @@ class Plan:
         return {name: self.expand(value, directories) for name, value in env.items()}
 
     def expand(self, text: str, directories: dict[str, str] | None = None) -> str:
-        values = dialects(self.targets) | self.stack.placeholders
+        values = dialects(self.compiled) | self.stack.placeholders
         values |= {"version": self.pin.version, "full_version": self.version}
         values |= {"machine": self.platform.machine}
         values |= {name: f"${{{name}}}" for name in PATH_PLACEHOLDERS} | (directories or {})
@@ -131,7 +144,7 @@ class Plan:
     @property
     def cpu_minutes(self) -> float | None:
         per_target = self.recipe.cost.cpu_minutes_per_target
-        return per_target and per_target * max(1, len(self.targets))
+        return per_target and per_target * max(1, len(self.compiled))
 
     def steps_at_once(self, limits: ResourceLimits) -> int:
         """How many compilers fit side by side, at worst."""
@@ -142,9 +155,7 @@ class Plan:
     @property
     def driver(self) -> int | None:
         """The oldest driver that runs the wheel on every GPU that it is for."""
-        by_ptx = any(
-            t and t in self.targets and t not in self.cubins for t in self.served_by.values()
-        )
+        by_ptx = any(target and self.is_ptx_only(target) for target in self.served_by.values())
         cuda = self.stack.cuda
         return (driver_for_toolkit(cuda) if by_ptx else None) or minimum_driver(cuda)
 

@@ -102,7 +102,7 @@ def proof_to_commit(build: Build) -> str:
     lines.append(f"  {plan.name}: {pin.identity}")
     for name, source in build.extra_sources.items():
         lines.append(f"  {name} {source.ref}: {source.commit or source.sha256}")
-    targets = f" for {', '.join(target.sm for target in plan.targets)}" if plan.targets else ""
+    targets = f" for {', '.join(target.sm for target in plan.compiled)}" if plan.targets else ""
     variant = f", as the `{plan.variant}` variant" if plan.variant else ""
     detail = f"{pin.version} was built and verified{targets} on {plan.stack_file.name}{variant}."
     if (lock := plan.recipe_file.source_lock).exists():

@@ -51,6 +51,30 @@ def test_other_targets_lengthen_the_tag(plan, recipe, archs, version):
 
 
 @pytest.mark.parametrize(
+    ("archs", "tag", "given", "cubins", "ptx"),
+    [
+        ("H100", "sm90", "9.0a", ["sm_90a"], []),
+        ("8.0 9.0 9.0a", "sm80.sm90.sm90a", "8.0;9.0a", ["sm_80", "sm_90a"], []),
+        ("9.0+PTX", "sm90ptx", "9.0+PTX;9.0a", ["sm_90", "sm_90a"], ["compute_90"]),
+        ("10.0", "sm100", "10.0", ["sm_100"], []),
+    ],
+)
+def test_xformers_gets_sm_90a_for_hopper_under_the_usual_name(archs, tag, given, cubins, ptx):
+    request = GpuRequest(parse_archs(archs), "--archs")
+    plan = make_plan(load_recipe("xformers"), load_stack(DEFAULT_STACK), request)
+    assert plan.version == f"0.0.35+torch2.12.0.cu133.{tag}"
+    assert plan.build_env["TORCH_CUDA_ARCH_LIST"] == given
+    assert [target.sm for target in plan.cubins] == cubins
+    assert [target.compute for target in plan.ptx] == ptx
+    assert plan.driver == 580
+
+
+def test_a_plan_shows_the_target_that_is_compiled(plan):
+    assert plan("xformers")["gpus"]["9.0"] == "sm_90a"
+    assert plan("gsplat")["gpus"]["9.0"] == "sm_90"
+
+
+@pytest.mark.parametrize(
     ("recipe", "archs", "reason"),
     [
         ("flash-attn", "7.5 8.0", "for 7.5 (from --archs): it builds 8.0 9.0 10.0 12.0"),

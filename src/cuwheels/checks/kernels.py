@@ -172,7 +172,7 @@ def _check_groups(name: str, binaries: list[Binary], plan: Plan) -> Iterator[Fin
     """Check a package that picks targets per group of kernels, within the planned generations."""
     for target in plan.targets:
         route = best_coverage(binaries, target.gpu).route
-        if route == "none" or (route == "ptx" and target in plan.cubins):
+        if route == "none" or (route == "ptx" and not plan.is_ptx_only(target)):
             message = f"{name} has no cubin that runs on {target.gpu}."
             yield Finding(Code.NO_KERNEL_IMAGE, message, _DIALECT_FIX)
     for binary in binaries:

@@ -166,7 +166,7 @@ def _smoke_test(dist: Distribution, plan: Plan) -> str:
         "version": plan.pin.version,
         "torch": Version(plan.stack.torch).public,
         "cuda": plan.stack.cuda_release,
-        "archs": [str(target) for target in plan.targets],
+        "archs": [str(target) for target in plan.compiled],
         "gpus": plan.served_gpus,
         "variant": plan.variant,
     }

@@ -105,7 +105,11 @@ def describe_plan(plan: Plan) -> dict[str, object]:
 def _code_name(target: Arch, plan: Plan) -> str:
     if not plan.targets:
         return "compiled at run time"
-    return target.sm if target not in plan.ptx or target.ptx else target.compute
+    return (
+        target.compute
+        if plan.is_ptx_only(target) and not target.ptx
+        else plan.compiled_as(target).sm
+    )
 
 
 def describe_built(built: BuiltWheel) -> dict[str, object]:

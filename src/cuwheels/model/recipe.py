@@ -99,6 +99,9 @@ class CudaTable(Model):
     of `targets`. `none`: it has no compiled kernels."""
     ptx_only: ArchList | None = None
     """Targets that the package builds only as PTX, with no machine code."""
+    needs_sm90a: bool = False
+    """Compile 9.0 as 9.0a, which runs on the same GPUs, and keep the wheel's name. CUTLASS's Hopper
+    kernels need this: they also compile for plain 9.0, but then give wrong results."""
     replace_gencode: bool = False
     """Put the plan's targets in place of every `-gencode` that the package passes to nvcc."""
     shared_ptx: tuple[ArchList, ...] = ()
