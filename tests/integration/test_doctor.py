@@ -92,6 +92,18 @@ def test_each_broken_package_is_named_and_none_takes_the_doctor_down(tiny, venv,
     assert "conflict cannot be imported: ImportError: Requires" in said(result, "version-conflict")
 
 
+def test_a_missing_library_is_a_warning_only_where_it_is_optional(venv, wheel, tmp_path):
+    def needing(library, name):
+        needs = changed(wheel, tmp_path, name, "*/_C*.so", b"libcudart.so.13", library)
+        return doctor(venv, needs, *A100)
+
+    optional = needing(b"libnccl.so.9999", "cupy_cuda13x")
+    assert optional.code == 0
+    assert "The package works without it" in said(optional, "cuda-runtime")
+    assert needing(b"libnccl.so.9999", "other").error_codes == {"cuda-runtime"}
+    assert needing(b"libcudart.so.11", "cupy_cuda12x").error_codes == {"cuda-runtime"}
+
+
 def test_another_machines_gpus_and_driver(venv, wheel):
     result = doctor(venv, wheel, "--gpu", "7.0 12.1 14.0", "--driver", "570.26")
     assert result.error_codes == {"no-kernel-image", "driver-too-old", "triton-ptxas"}

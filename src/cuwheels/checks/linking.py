@@ -14,6 +14,7 @@ from cuwheels.checks.requirements import unmet_requirements
 from cuwheels.checks.tags import system_code
 from cuwheels.checks.target_env import TargetEnv
 from cuwheels.findings import Code, Finding, errors_in
+from cuwheels.model.packages import package_named
 from cuwheels.wheel.elf import Binary
 from cuwheels.wheel.symbols import CUDA_LIBRARY, TORCH_LIBRARY, TORCH_SYMBOL, undefined_symbols
 
@@ -153,6 +154,10 @@ def _missing(where: str, names: list[str], dist: Distribution, env: TargetEnv) -
     absent = [name for name in names if name not in own and not _is_somewhere(name, env)]
     name = min(absent or names, key=lambda name: not CUDA_LIBRARY.match(name))
     code = _classify(name, _LIBRARY_CODES)
+    optional = tuple(package_named(dist.name).optional)
+    if absent and all(each.startswith(optional) for each in absent):
+        message = f"{where} needs {name}, which is not installed. The package works without it."
+        return Finding(code, message, "Install that library if you use this part.", "warning")
     # A wheel's dependencies may bring libraries that are not here yet.
     awaits_dependencies = not dist.is_installed and any(unmet_requirements(dist, env))
     if not absent or (code == Code.UNRESOLVED and awaits_dependencies):

@@ -23,6 +23,7 @@ class Package:
     cuda_variable: str | None = None
     nearest_from: str | None = None
     requirement: str | None = None
+    optional: Sequence[str] = ()
 
 
 def package_named(name: str) -> Package:
