@@ -163,12 +163,14 @@ def test_two_builds_share_a_damaged_cache_while_it_is_pruned(trial, monkeypatch)
     for build in builds:
         wait_for(build, "compile")
     monkeypatch.setenv("CUWHEELS_CACHE", str(trial.cache.root))
-    while True:  # at least once, since the later build has only just begun to compile
-        assert "another cuwheels uses it" in in_process("cache", "prune", "--to=0").stderr
+    refusal = "another cuwheels uses it"
+    assert refusal in in_process("cache", "prune", "--to=0").stderr  # one has only just begun
+    while running := [build for build in builds if build.poll() is None]:
+        pruned = in_process("cache", "prune", "--to=0")
+        # A build lets go of the cache just before it exits. Any sooner, it would lose its files.
+        assert refusal in pruned.stderr or pruned.code == 0
         with suppress(subprocess.TimeoutExpired):
-            builds[0].wait(1)
-        if any(trial.cache.directory("work").glob("*/finish")) or builds[0].poll() is not None:
-            break
+            running[0].wait(0.2)
     assert [ended(build).build["sha256"] for build in builds] == [file_digest(trial.wheel)] * 2
 
 
