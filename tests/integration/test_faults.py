@@ -167,8 +167,9 @@ def test_two_builds_share_a_damaged_cache_while_it_is_pruned(trial, monkeypatch)
     assert refusal in in_process("cache", "prune", "--to=0").stderr  # one has only just begun
     while running := [build for build in builds if build.poll() is None]:
         pruned = in_process("cache", "prune", "--to=0")
-        # A build lets go of the cache just before it exits. Any sooner, it would lose its files.
-        assert refusal in pruned.stderr or pruned.code == 0
+        if refusal not in pruned.stderr:  # a build lets go of the cache just before it exits
+            assert pruned.code == 0
+            assert list(trial.out.glob("*/*.whl"))
         with suppress(subprocess.TimeoutExpired):
             running[0].wait(0.2)
     assert [ended(build).build["sha256"] for build in builds] == [file_digest(trial.wheel)] * 2
