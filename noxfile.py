@@ -13,9 +13,31 @@ from bootstrap import ROOT, ensure_environment
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "tests"]
-EXTRAS = {"s3://": "s3", "hf://": "hf", "github://": "github", "--cluster": "cluster"}
+EXTRAS = {"s3://": "s3", "hf://": "hf", "--cluster": "cluster"}
 # Files go out in their own order, so that the short unit tests fill the gap at the end.
 TWO_WORKERS = ("-n2", "--dist=loadfile", "--no-loadscope-reorder")
+# By name: what a check shows, and the module that runs it, with its arguments.
+CHECKS = {
+    "slow": ("The tests that take minutes each", ["pytest", *TWO_WORKERS, "-m", "slow"]),
+    "image": ("The build image, with Docker", ["pytest", "-m", "image"]),
+    "switches": (
+        "Unbuilt recipes, on trees that demand their switches",
+        ["pytest", "-m", "switches"],
+    ),
+    "cache": (
+        "Warm and uncached builds after many random edits; a number picks others",
+        ["pytest", "-n2", "tests/integration/test_random_edits.py"],
+    ),
+    "upstream": (
+        "Every check on upstream's wheels, beside the real loader",
+        ["tests.oracles.upstream"],
+    ),
+    "doctor": ("The doctor's verdicts, beside what really loads", ["tests.oracles.doctor"]),
+    "reuse": ("That a kernel is compiled once for a whole matrix", ["tests.oracles.reuse"]),
+    "vllm": ("vllm's own kernels, from its sdist", ["tests.oracles.vllm"]),
+    "files": ("A wheel's files, beside those of upstream's wheel", ["tools.compare_files"]),
+    "fuzz": ("One of our parsers: archs, fatbin or log", ["tests.oracles.fuzz"]),
+}
 
 
 def run_python(session, *arguments, extra="nox"):
@@ -107,88 +129,27 @@ def tests(session):
     run_python(session, "-m", "pytest", *TWO_WORKERS, *session.posargs, extra="dev")
 
 
-@nox.session(name="tests-slow")
-def tests_slow(session):
-    """Run the tests that take minutes each, which `tests` leaves out."""
-    run_python(session, "-m", "pytest", *TWO_WORKERS, "-m", "slow", *session.posargs, extra="dev")
-
-
-@nox.session(name="check-cache")
-def check_cache(session):
-    """Compare warm and uncached builds after many random edits; `-- SEED` picks other edits."""
-    session.env.update(CUWHEELS_TEST_LENGTH="8", CUWHEELS_TEST_SEED=(*session.posargs, "2")[0])
-    edits = "tests/integration/test_random_edits.py"
-    run_python(session, "-m", "pytest", "-n2", edits, extra="dev")
-
-
-@nox.session(name="check-upstream")
-def check_upstream(session):
-    """Run every check on upstream's wheels from PyPI, beside the real loader."""
-    run_python(session, "scripts/check_upstream.py", *session.posargs)
-
-
-@nox.session(name="check-switches")
-def check_switches(session):
-    """Run those recipes' build commands on small trees that demand upstream's switches."""
-    run_python(session, "-m", "pytest", "-m", "switches", *session.posargs, extra="dev")
-
-
-@nox.session(name="check-image")
-def check_image(session):
-    """Build the image with Docker, and xformers in it; CUWHEELS_TEST_IMAGE names its base."""
-    run_python(session, "-m", "pytest", "-m", "image", *session.posargs, extra="dev")
-
-
-@nox.session(name="try-vllm")
-def try_vllm(session):
-    """Build vllm's own kernels from the sdist of 0.23.0; it takes the options of `build`."""
-    run_python(session, "scripts/try_vllm.py", *session.posargs)
-
-
-@nox.session(name="compare-files")
-def compare_files(session):
-    """Compare the files of wheels or recipes with those of upstream's wheel on PyPI."""
-    run_python(session, "scripts/compare_files.py", *session.posargs)
-
-
-@nox.session(name="check-reuse")
-def check_reuse(session):
-    """Show that a kernel is compiled once for a whole matrix."""
-    run_python(session, "scripts/check_reuse.py", *session.posargs)
+@nox.session
+def check(session):
+    """Run one of the long checks that `tests` leaves out: `-- NAME`. With no name, list them."""
+    name, *arguments = session.posargs or [""]
+    if name not in CHECKS:
+        listed = "\n".join(f"  {each:10}{about}" for each, (about, _) in CHECKS.items())
+        session.error(f"Name a check, as in `./nox -s check -- slow`:\n{listed}")
+    if name == "cache":
+        seed = arguments.pop() if arguments else "2"
+        session.env.update(CUWHEELS_TEST_LENGTH="8", CUWHEELS_TEST_SEED=seed)
+    extra = "dev,fuzz" if name == "fuzz" else "dev"
+    run_python(session, "-m", *CHECKS[name][1], *arguments, extra=extra)
 
 
 @nox.session(name="compare-kernels")
 def compare_kernels(session):
     """Show that a recipe's patches leave its machine code as it is."""
-    run_python(session, "scripts/compare_kernels.py", *session.posargs)
+    run_python(session, "-m", "tools.compare_kernels", *session.posargs)
 
 
 @nox.session
 def bench(session):
-    """Run cuwheels beside the stock build, on real packages. It takes hours."""
-    run_python(session, "scripts/bench.py", *session.posargs)
-
-
-@nox.session(name="bench-scale")
-def bench_scale(session):
-    """Measure cuwheels' own time and memory at ten times the usual sizes."""
-    run_python(session, "scripts/bench_scale.py")
-
-
-@nox.session
-def fuzz(session):
-    """Fuzz the parsers of architectures, fatbins and logs; `-- SECONDS` for each."""
-    for parser in ("archs", "fatbin", "log"):
-        run_python(session, "scripts/fuzz.py", parser, *session.posargs, extra="fuzz")
-
-
-@nox.session(name="check-doctor")
-def check_doctor(session):
-    """Compare the doctor's verdicts with what really loads; `-- --time` times it."""
-    run_python(session, "scripts/check_doctor.py", *session.posargs)
-
-
-@nox.session(name="bench-inspect")
-def bench_inspect(session):
-    """Compare `cuwheels inspect` with unzip plus cuobjdump on the given wheels."""
-    run_python(session, "scripts/bench_inspect.py", *session.posargs)
+    """Run benchmarks: `-- NAME...`. `-- --help` lists them. The default ones take hours."""
+    run_python(session, "-m", "benchmarks", *session.posargs)

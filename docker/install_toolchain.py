@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from cuwheels.context import Context
+from cuwheels.envs.toolchain import Installer, install_cuda
 from cuwheels.fetch.settings import share_settings
 from cuwheels.model.lock import LockedToolkit, Locks
-from cuwheels.toolchain import Installer, install_cuda
 
 LOCKS = TypeAdapter(list[Locks])
 ROOT = Path("/cuwheels")
@@ -18,9 +18,10 @@ ROOT = Path("/cuwheels")
 def main():
     share_settings()
     every = LOCKS.validate_json(Path(__file__).with_name("locks.json").read_bytes())
-    installer = Installer(ctx := Context(), lambda role, host: ROOT / role)
+    ctx = Context()
+    installer = Installer(ctx, lambda role, host: ROOT / role)
     for locks in every:
-        installer.everything(locks)
+        installer.install_all(locks)
     in_place = {
         "cuda": install_cuda(LockedToolkit.of(every[0].toolchain), ctx),
         "python": installer.python(every[0].environment("build")),

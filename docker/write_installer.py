@@ -24,7 +24,8 @@ def write_code(directory):
         Path(module.__file__) for name, module in LOADED.items() if name.startswith("cuwheels")
     ]
     for file in files:
-        (copy := directory / file.relative_to(SOURCE)).parent.mkdir(parents=True, exist_ok=True)
+        copy = directory / file.relative_to(SOURCE)
+        copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)
     shutil.copy(install_toolchain.__file__, directory)
     owners = importlib.metadata.packages_distributions()
@@ -37,8 +38,8 @@ def write_locks(directory, stack, python, recipes):
     from cuwheels.context import Context
     from cuwheels.errors import CuwheelsError
     from cuwheels.fetch.settings import share_settings
-    from cuwheels.planner import Request, plan_named
-    from cuwheels.resolve import resolve_plan
+    from cuwheels.plan.planner import Request, plan_named
+    from cuwheels.plan.resolve import resolve_plan
 
     share_settings()
     ctx = Context()

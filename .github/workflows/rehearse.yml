@@ -37,7 +37,7 @@ jobs:
       - uses: ./.github/actions/set-up
       - id: choose
         run: |
-          rehearsals=$(python scripts/choose_rehearsals.py "$BASE")
+          rehearsals=$(python -m tools.choose_rehearsals "$BASE")
           echo "rehearsals=$rehearsals" >>"$GITHUB_OUTPUT"
         env:
           BASE: ${{ inputs.base || github.event.pull_request.base.sha }}
@@ -63,7 +63,7 @@ jobs:
       - run: |
           read -ra options <<<"$OPTIONS"
           cuwheels build "$RECIPE" --stack "$STACK" "${options[@]}" --time-limit 5h
-      - run: python scripts/compare_files.py "$RECIPE" --stack "$STACK"
+      - run: python -m tools.compare_files "$RECIPE" --stack "$STACK"
       # The locks hold the commits and hashes that only a connected machine can find.
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7

@@ -26,7 +26,7 @@ jobs:
       - uses: ./.github/actions/set-up
       - run: cuwheels outdated --update --json >"$RUNNER_TEMP/update.json"
       - id: propose
-        run: python scripts/propose_update.py open "$RUNNER_TEMP/update.json" >>"$GITHUB_OUTPUT"
+        run: python -m tools.propose_update open "$RUNNER_TEMP/update.json" >>"$GITHUB_OUTPUT"
         env:
           GITHUB_TOKEN: ${{ github.token }}
 
@@ -53,7 +53,7 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
-      - run: python scripts/propose_update.py report "$NUMBER" "$RESULT"
+      - run: python -m tools.propose_update report "$NUMBER" "$RESULT"
         env:
           NUMBER: ${{ needs.propose.outputs.number }}
           RESULT: ${{ needs.rehearse.result }}

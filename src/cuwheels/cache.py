@@ -15,22 +15,21 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-from cuwheels.files import file_digest, json_digest, remove_tree, write_atomically
+from cuwheels.util import file_digest, json_digest, remove_tree, write_atomically
 
 LAYOUT_VERSION = "v1"
 Install = Callable[[Path], None]
 MARKER = ".complete"
 MARKER_FORMAT = 2  # format 1 is an empty file
-# With a pattern, its matches go one by one, those used longest ago first.
+# What pruning removes, in order. A pattern's matches go one by one, the least recently used first.
 PRUNING_ORDER: dict[str, dict[str, str | None]] = {
-    # Only an older cuwheels fills quick and ccache.
-    "scratch and logs": {"tmp": "*", "work": "*/", "quick": "*/", "logs": "*"},
+    "scratch and logs": {"tmp": "*", "work": "*/", "logs": "*"},
     "downloads": {"uv": None, "conda-index": None, "conda": None, "sources": "*", "upstream": "*"},
     "toolchains": {"installed": "*/"},
-    "compiled objects": {"ccache": None, "objects": "*/*"},
+    "compiled objects": {"objects": "*/*"},
     "compiled steps": {"steps": "*/*"},
 }
-# A build reads each of these in one go, so they may vanish under it.
+# A build reads each of these entries at once, so they can be pruned while it runs.
 SAFE_IN_USE = {"objects", "steps"}
 Inode = tuple[int, int]
 _LOG_NUMBERS = itertools.count(1)  # one process may start several builds in a second
@@ -39,7 +38,7 @@ _LOG_NUMBERS = itertools.count(1)  # one process may start several builds in a s
 @dataclass(frozen=True)
 class Cache:
     root: Path
-    counts_files: bool = True
+    checks_installs: bool = True
     """Whether to look for an install's lost files, which takes half a second for torch."""
 
     @classmethod
@@ -57,7 +56,7 @@ class Cache:
         return self.directory("logs") / f"{name}-{stamp}.log"
 
     def in_use(self) -> AbstractContextManager[bool]:
-        """Keep toolchains and downloads from being pruned."""
+        """Keep toolchains and downloads from being pruned inside the block."""
         return self._locked(exclusive=False)
 
     def exclusive(self) -> AbstractContextManager[bool]:
@@ -68,9 +67,13 @@ class Cache:
     def _locked(self, exclusive: bool) -> Iterator[bool]:
         import fcntl  # not on every system that `inspect` runs on
 
+        if exclusive:
+            operation = fcntl.LOCK_EX | fcntl.LOCK_NB
+        else:
+            operation = fcntl.LOCK_SH
         with (self.directory("") / "in-use.lock").open("a+") as file:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
+                fcntl.flock(file, operation)
                 is_held = True
             except BlockingIOError:
                 is_held = False
@@ -87,9 +90,10 @@ class Cache:
         changed. Prefixes embed their own path, so they are filled in place and marked when done.
         """
         self.directory("installed")
-        path, code = self._install_path(kind, contents), file_digest(Path(inspect.getfile(install)))
+        path = self._install_path(kind, contents)
+        code = file_digest(Path(inspect.getfile(install)))
         with FileLock(f"{path}.lock"):
-            if not _is_intact(path, code, self.counts_files):
+            if not _is_intact(path, code, self.checks_installs):
                 with _set_aside(path):
                     path.mkdir()
                     install(path)
@@ -128,12 +132,12 @@ def _mark_complete(directory: Path, code: str) -> None:
     write_atomically(directory / MARKER, json.dumps(marker).encode())
 
 
-def _is_intact(directory: Path, code: str, counts_files: bool) -> bool:
+def _is_intact(directory: Path, code: str, checks_files: bool) -> bool:
     try:
         marker = json.loads((directory / MARKER).read_bytes())
-        return marker["code"] == code and has_files(
-            directory, marker["sizes"] if counts_files else {}
-        )
+        if marker["code"] != code:
+            return False
+        return not checks_files or has_files(directory, marker["sizes"])
     except (OSError, ValueError, LookupError, TypeError):
         return False
 
@@ -157,7 +161,8 @@ class _Prunable:
 
 def cache_usage(cache: Cache) -> dict[str, int]:
     """Bytes by kind. A file that two kinds share counts for the first."""
-    sizes, seen = dict.fromkeys(PRUNING_ORDER, 0), set[Inode]()
+    sizes = dict.fromkeys(PRUNING_ORDER, 0)
+    seen = set[Inode]()
     for item in _items(cache):
         sizes[item.kind] += sum(size for inode, size in item.files.items() if inode not in seen)
         seen.update(item.files)
@@ -165,22 +170,29 @@ def cache_usage(cache: Cache) -> dict[str, int]:
 
 
 def prune_cache(cache: Cache, size: int) -> bool:
-    """Shrink the cache to `size`. Return False if a build kept that from being done."""
+    """Shrink the cache to `size`. Return False if a running build prevented that."""
     with cache.exclusive() as is_alone:
         items = list(_items(cache))
-        holders = Counter(inode for item in items for inode in item.files)
-        total = sum({i: size for item in items for i, size in item.files.items()}.values())
+        links = Counter(inode for item in items for inode in item.files)
+        was_too_large = _total_size(items) > size
         if not is_alone:
-            # Hours of compiling must not go to make room for downloads that only have to wait.
+            # Only compile results can go now. They are not given up to make room for the rest.
             items = [item for item in items if item.directory in SAFE_IN_USE]
-            too_much, total = total > size, sum(sum(item.files.values()) for item in items)
+        total = _total_size(items)
         for item in items:
             if total <= size:
                 break
             _remove(item.path)
-            holders.subtract(item.files.keys())
-            total -= sum(size for inode, size in item.files.items() if not holders[inode])
-        return is_alone or not too_much
+            links.subtract(item.files.keys())
+            total -= sum(freed for inode, freed in item.files.items() if not links[inode])
+        return is_alone or not was_too_large
+
+
+def _total_size(items: list[_Prunable]) -> int:
+    sizes: dict[Inode, int] = {}
+    for item in items:
+        sizes |= item.files
+    return sum(sizes.values())
 
 
 def _items(cache: Cache) -> Iterator[_Prunable]:
@@ -189,7 +201,8 @@ def _items(cache: Cache) -> Iterator[_Prunable]:
             directory = cache.directory(name)
             if directory.is_symlink():  # it belongs to another cache
                 continue
-            for path in sorted(directory.glob(pattern), key=_last_used) if pattern else [directory]:
+            paths = directory.glob(pattern) if pattern else [directory]
+            for path in sorted(paths, key=_last_used):
                 yield _Prunable(kind, name, path, _file_sizes(path))
 
 
@@ -201,19 +214,21 @@ def _last_used(path: Path) -> float:
 
 
 def _file_sizes(path: Path) -> dict[Inode, int]:
-    is_tree = path.is_dir() and not path.is_symlink()
-    walked = ((top, name) for top, _, names in os.walk(path) for name in names)
-    found = {}
-    for top, name in walked if is_tree else [(str(path.parent), path.name)]:
+    if path.is_dir() and not path.is_symlink():
+        files = [f"{top}/{name}" for top, _, names in os.walk(path) for name in names]
+    else:
+        files = [str(path)]
+    sizes = {}
+    for file in files:
         with suppress(FileNotFoundError):
-            status = os.lstat(f"{top}/{name}")
-            found[status.st_dev, status.st_ino] = status.st_size
-    return found
+            status = os.lstat(file)
+            sizes[status.st_dev, status.st_ino] = status.st_size
+    return sizes
 
 
 def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
-        # Half a directory must not pass for a whole one, even if this is interrupted.
+        # Rename it first, so that an interrupted removal does not look like a complete install.
         remove_tree(path.rename(path.with_name(f"removed-{os.urandom(8).hex()}")))
     else:
         path.unlink(missing_ok=True)

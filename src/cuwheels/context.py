@@ -26,8 +26,8 @@ class Progress:
     seconds_left: float | None
     host_files: int = 0
     """How many objects gcc has made, those of CUDA files among them."""
-    in_hand: tuple[str, ...] = ()
-    """The names of the files that compilers are at work on."""
+    current_files: tuple[str, ...] = ()
+    """The names of the files that are being compiled."""
 
 
 class Events:
@@ -43,21 +43,21 @@ class Events:
 
     def progress(self, progress: Progress) -> None: ...
 
-    def download(self, what: str, done: int, total: int | None) -> None:
-        """How many bytes have come so far. Any thread may call this."""
+    def download(self, name: str, done: int, total: int | None) -> None:
+        """Report how many bytes have arrived. Any thread may call this."""
 
     def logging_to(
         self, log: Path, reword: Callable[[str], str] = str
     ) -> AbstractContextManager[None]:
-        """Inside the block, commands write to this log. `reword` gives the user's own paths."""
+        """Follow the log that commands write inside the block. `reword` edits each line."""
         return nullcontext()
 
     def about(self, label: str) -> "Events":
-        """The events of one of several builds that run at once, each in its own thread."""
+        """Return the events of one of several builds that run in parallel."""
         return self
 
     def end(self) -> None:
-        """The build that these events are about is over."""
+        """Say that this build is over."""
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,13 @@ class Context:
 
     @cached_property
     def limits(self) -> ResourceLimits:
+        cores = self.jobs or machine.usable_cores()
         free = int(machine.usable_memory() * SHARE_OF_FREE_MEMORY)
-        return ResourceLimits(self.jobs or machine.usable_cores(), min(free, self.memory or free))
+        return ResourceLimits(cores, min(free, self.memory or free))
 
-    def require_network(self, what: str) -> None:
+    def require_network(self, needed: str) -> None:
         if self.offline:
             raise FetchFailed(
-                f"{what} has not been fetched, and this run is offline.",
+                f"{needed} has not been fetched, and this run is offline.",
                 "Run `cuwheels fetch` with the same options and cache where there is a network.",
             )

@@ -20,7 +20,7 @@ class BadInput(CuwheelsError):
 
 
 class Unsuited(BadInput):
-    """A sound recipe that is not for this stack, Python or GPU, which `--all` passes over."""
+    """A valid recipe that does not support this stack, Python or GPU. `--all` skips it."""
 
 
 class NoPin(Unsuited):
@@ -63,12 +63,12 @@ class Stopped(CuwheelsError):
 
 
 @contextmanager
-def needs_extra(extra: str, what: str) -> Iterator[None]:
-    """Around the imports of an optional dependency."""
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Turn a failed import of an optional dependency into advice on installing it."""
     try:
         yield
     except ModuleNotFoundError as error:
         raise BadInput(
-            f"{what} needs {error.name}, which is not installed.",
+            f"{feature} needs {error.name}, which is not installed.",
             f"Install cuwheels with its extra, as in: pip install '.[{extra}]'",
         ) from None

@@ -29,10 +29,10 @@ class ResourceLimits:
     memory: int
 
 
-def usable_cores(root: Path = CGROUP_ROOT, own: Path = OWN_CGROUPS) -> int:
+def usable_cores(root: Path = CGROUP_ROOT, membership: Path = OWN_CGROUPS) -> int:
     """The cores that both CPU affinity and every cgroup quota above us allow."""
     limits = [len(os.sched_getaffinity(0))]
-    for group in _cgroups("cpu", root, own):
+    for group in _cgroups("cpu", root, membership):
         quota = _words(group / "cpu.max") or (
             _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
         )
@@ -41,10 +41,10 @@ def usable_cores(root: Path = CGROUP_ROOT, own: Path = OWN_CGROUPS) -> int:
     return max(1, min(limits))
 
 
-def usable_memory(root: Path = CGROUP_ROOT, own: Path = OWN_CGROUPS) -> int:
+def usable_memory(root: Path = CGROUP_ROOT, membership: Path = OWN_CGROUPS) -> int:
     """Bytes that are free both on the machine and under every cgroup limit above us."""
     limits = [psutil.virtual_memory().available]
-    for group in _cgroups("memory", root, own):
+    for group in _cgroups("memory", root, membership):
         stat = _words(group / "memory.stat")
         usage = dict(zip(stat[::2], stat[1::2], strict=False))
         # The page cache is left out: the kernel gives it back under pressure.
@@ -103,7 +103,7 @@ def _gpus_of_cuda() -> list[Gpu]:
 
 
 def gpu_capabilities() -> list[str]:
-    """One per GPU; empty without a driver."""
+    """The compute capability of each visible GPU. The list is empty without a driver."""
     return [gpu.capability for gpu in visible_gpus()]
 
 
@@ -127,17 +127,21 @@ class Hardware:
 
 
 def read_hardware(gpu: str | None, driver: str | None) -> Hardware:
-    """This machine's GPUs and driver, unless --gpu or --driver describes another."""
+    """Return this machine's GPUs and driver, unless --gpu or --driver describes another."""
     if driver is not None and cuda_level(driver):
         driver = str(driver_branch(driver))
     if gpu is not None:
         gpus = tuple(arch.gpu for arch in parse_archs(gpu, gpu_capabilities))
         return Hardware(gpus, driver, _branch(driver), is_described=True)
-    own = gpu_capabilities()
-    gpus = parse_archs(" ".join(own)) if own else ()
-    if driver or not (found := installed_driver()):
+    capabilities = gpu_capabilities()
+    if capabilities:
+        gpus = parse_archs(" ".join(capabilities))
+    else:
+        gpus = ()
+    installed = None if driver else installed_driver()
+    if installed is None:
         return Hardware(gpus, driver, _branch(driver))
-    version, cuda = found
+    version, cuda = installed
     branch = int(version.partition(".")[0])
     return Hardware(gpus, version, max(branch, driver_for_toolkit(cuda) or 0))
 
@@ -156,9 +160,11 @@ def _nvml() -> Iterator[Any]:
         yield pynvml
 
 
-def _cgroups(controller: str, root: Path, own: Path) -> Iterator[Path]:
+def _cgroups(controller: str, root: Path, membership: Path) -> Iterator[Path]:
     """This process's cgroup directory and its ancestors, under cgroup v1 and v2."""
-    for line in own.read_text().splitlines() if own.exists() else []:
+    if not membership.exists():
+        return
+    for line in membership.read_text().splitlines():
         _, controllers, name = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
             continue
@@ -177,8 +183,8 @@ def _words(path: Path) -> list[str]:
 def has_network() -> bool:
     """Whether any interface but loopback has an address."""
     families = socket.AF_INET, socket.AF_INET6
-    others = (own for name, own in psutil.net_if_addrs().items() if name != "lo")
-    return any(address.family in families for own in others for address in own)
+    others = (addresses for name, addresses in psutil.net_if_addrs().items() if name != "lo")
+    return any(address.family in families for addresses in others for address in addresses)
 
 
 def cpu_seconds() -> float:

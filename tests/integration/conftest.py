@@ -13,9 +13,9 @@ from support.scripted import kernels_repository
 from support.servers import minio
 from support.tiny import Tiny
 
-from cuwheels.prepare import build_workspace
-from cuwheels.resolve import resolve_plan
-from cuwheels.runners.choose import start_runner
+from cuwheels.build.prepare import build_workspace
+from cuwheels.envs.runners.choose import start_runner
+from cuwheels.plan.resolve import resolve_plan
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m chooses
@@ -92,7 +92,7 @@ def package_build(request, package):
 def workspace(tiny):
     """The real toolchain in the sandbox, with the wrappers switched off."""
     build = resolve_plan(tiny.plan(), tiny.ctx)
-    runner = start_runner("sandbox", build.plan.stack_file, build.locks.toolchain, tiny.ctx)
+    runner = start_runner("sandbox", build.locks, tiny.ctx)
     with build_workspace(build, runner, tiny.ctx) as workspace:
         yield workspace
 

@@ -17,9 +17,9 @@ from support.commands import command_line, cuwheels
 from support.http import serving
 from support.projects import tiny_index, write_recipe
 
+from cuwheels.build.sbom import SBOM_FILE
 from cuwheels.fetch.sources import fetch_source
 from cuwheels.wheel.archive import open_wheel
-from cuwheels.wheel.sbom import SBOM_FILE
 
 VERSION = "1.0+torch2.12.0.cu133.sm80"
 

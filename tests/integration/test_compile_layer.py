@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 from support.projects import write_recipe
 
+from cuwheels.build.compile import compile_settings
 from cuwheels.cache import Cache
 from cuwheels.compiler.layer import compile_layer
 from cuwheels.context import Context
 from cuwheels.fetch import pypi
-from cuwheels.platforms import DEFAULT_PLATFORM
+from cuwheels.model.platforms import HOST_PLATFORM
 
 SOURCE = """
 #include "value.h"
@@ -67,7 +68,7 @@ def layered(tiny, workspace, tmp_path):
     ctx = Context(Cache(tmp_path), jobs=2, memory=2**33)
 
     def run(*flags, workspace=workspace, env=None, directory="out"):
-        with compile_layer(plan, workspace, ctx) as (inside, server):
+        with compile_layer(compile_settings(plan), workspace, ctx) as (inside, server):
             return nvcc(inside.with_env(env or {}), *flags, directory=directory), server.stats
 
     return run
@@ -83,7 +84,7 @@ def scratch(tiny):
 @pytest.fixture(scope="module")
 def plain(tiny, workspace, scratch):
     toolkit = tiny.locks().toolchain.pypi["cuda"]
-    pypi.install(toolkit, Path(sys.executable), DEFAULT_PLATFORM, tiny.ctx, scratch / "plain")
+    pypi.install(toolkit, Path(sys.executable), HOST_PLATFORM, tiny.ctx, scratch / "plain")
     return workspace.with_dir("cuda", scratch / "plain/nvidia/cu13")
 
 

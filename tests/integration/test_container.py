@@ -16,14 +16,15 @@ from support.projects import copy_stack
 from support.scripted import scripted
 from support.servers import docker_daemon
 
-from cuwheels.catalog import load_stack
+from cuwheels.check.logs.explain import first_error
 from cuwheels.context import Context
-from cuwheels.logs.explain import first_error
-from cuwheels.platforms import DEFAULT_PLATFORM
-from cuwheels.resolve import Locker
-from cuwheels.runners import container
-from cuwheels.runners.choose import start_runner
-from cuwheels.runners.workspace import python_workspace
+from cuwheels.envs.runners import container
+from cuwheels.envs.runners.choose import start_runner
+from cuwheels.envs.runners.workspace import python_workspace
+from cuwheels.model.platforms import HOST_PLATFORM
+from cuwheels.plan.catalog import load_stack
+from cuwheels.plan.lock_store import LockStore
+from cuwheels.plan.locker import Locker
 
 IMAGE = os.environ.get("CUWHEELS_TEST_IMAGE")
 pytestmark = pytest.mark.skipif(not IMAGE, reason="CUWHEELS_TEST_IMAGE names no base image")
@@ -61,7 +62,8 @@ def containers():
 def test_ctrl_c_leaves_no_container_and_the_resumed_wheel_is_the_sandboxs(
     package, package_build, tmp_path
 ):
-    cache, before = private_cache(tmp_path / "cache, with a comma"), containers()
+    cache = private_cache(tmp_path / "cache, with a comma")
+    before = containers()
     env = {"CUWHEELS_CACHE": str(cache.root)}
     arguments = [
         "build",
@@ -92,7 +94,8 @@ def test_ctrl_c_leaves_no_container_and_the_resumed_wheel_is_the_sandboxs(
 @each_engine
 def test_kill_9_leaves_no_container(tiny, tmp_path):
     recipe, source = scripted(tmp_path, "echo waiting; sleep 600")
-    logs, before = private_cache(tmp_path / "cache").directory("logs"), containers()
+    logs = private_cache(tmp_path / "cache").directory("logs")
+    before = containers()
     command = command_line("build", recipe, *source, "--stack", tiny.stack, "--out", tmp_path)
     env = os.environ | {"CUWHEELS_CACHE": str(tmp_path / "cache")}
     with subprocess.Popen(command, env=env) as process:
@@ -110,7 +113,7 @@ def error_of(workspace, code):
 
 @each_engine
 def test_a_containers_cpu_time_is_counted(tiny, workspace, tmp_path):
-    runner = start_runner("container", tiny.plan().stack_file, tiny.locks().toolchain, tiny.ctx)
+    runner = start_runner("container", tiny.locks(), tiny.ctx)
     inside = python_workspace(runner, tmp_path, workspace.host_path("python"), tmp_path / "log")
     inside.run("Spinning", inside.python, "-c", "import time\nwhile time.process_time() < 1: pass")
     assert runner.cpu_seconds >= 0.9
@@ -122,9 +125,7 @@ def test_an_engine_that_cannot_reach_the_socket_gives_way_to_the_sandbox(tiny, m
 
     monkeypatch.setattr(container, "_mount", as_with_a_private_tmp)
     ctx = Context(tiny.cache, Notes())
-    assert (
-        start_runner("auto", tiny.plan().stack_file, tiny.locks().toolchain, ctx).name == "sandbox"
-    )
+    assert start_runner("auto", tiny.locks(), ctx).name == "sandbox"
     assert "TMPDIR" in ctx.events.notes[-1]
 
 
@@ -134,7 +135,7 @@ def test_an_engine_that_cannot_reach_the_socket_gives_way_to_the_sandbox(tiny, m
     indirect=["engine"],
 )
 def test_a_job_has_no_network_and_none_of_the_users_files(tiny, workspace, tmp_path, name):
-    runner = start_runner(name, tiny.plan().stack_file, tiny.locks().toolchain, tiny.ctx)
+    runner = start_runner(name, tiny.locks(), tiny.ctx)
     inside = python_workspace(
         runner, tmp_path / "work", workspace.host_path("python"), tmp_path / "log"
     )
@@ -165,17 +166,17 @@ def registry(tmp_path, monkeypatch):
 
 
 def test_lock_records_the_digest_where_a_registry_answers(tiny, tmp_path, registry, monkeypatch):
-    stack_file, events = load_stack(str(copy_stack(tmp_path))), Notes()
+    stack_file = load_stack(str(copy_stack(tmp_path)))
+    events = Notes()
     image = f"{registry}/base:1"
     monkeypatch.setenv("CUWHEELS_BASE_IMAGE", image)
-    Locker(stack_file, DEFAULT_PLATFORM, Context(tiny.cache, events)).image()
-    assert stack_file.base_image(DEFAULT_PLATFORM) == image
+    Locker(stack_file, HOST_PLATFORM, Context(tiny.cache, events)).image()
+    assert LockStore(stack_file, HOST_PLATFORM).base_image() == image
     assert "not locked" in events.notes[0]
     events = Notes()
     for reason in ("No container: ", "lately failed to arrive"):
-        runner = start_runner(
-            "auto", stack_file, tiny.locks().toolchain, Context(tiny.cache, events)
-        )
+        locks = replace(tiny.locks(), base_image=image)
+        runner = start_runner("auto", locks, Context(tiny.cache, events))
         assert runner.name == "sandbox"
         assert reason in events.notes[-1]
 
@@ -188,9 +189,9 @@ def test_lock_records_the_digest_where_a_registry_answers(tiny, tmp_path, regist
     )
     subprocess.run(["podman", "push", "--digestfile", tmp_path / "digest", image], check=True)
     subprocess.run(["podman", "rmi", image], check=True)
-    Locker(stack_file, DEFAULT_PLATFORM, Context(tiny.cache, events)).image()
+    Locker(stack_file, HOST_PLATFORM, Context(tiny.cache, events)).image()
     subprocess.run(["podman", "rmi", image], check=True)
     assert (
-        stack_file.base_image(DEFAULT_PLATFORM)
+        LockStore(stack_file, HOST_PLATFORM).base_image()
         == f"{image}@{Path(tmp_path / 'digest').read_text()}"
     )

@@ -17,7 +17,8 @@ def test_a_build_cannot_write_outside_through_links(kernels, kernels_build, tmp_
 
 
 def test_a_build_sees_values_as_text_and_has_no_home_tokens_or_network(tiny, wheel, tmp_path):
-    tree, value = shutil.copytree(tiny.pin["git"], tmp_path / "tree"), "$$(echo a) `b`; 'c"
+    tree = shutil.copytree(tiny.pin["git"], tmp_path / "tree")
+    value = "$$(echo a) `b`; 'c"
     (tmp_path / "token").write_text("secret")
     with serving(tmp_path) as url:
         (tree / "setup.py").write_text(

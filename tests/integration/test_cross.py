@@ -67,7 +67,8 @@ def test_the_wheel_is_for_arm_and_says_where_it_was_built(arm_build):
     wheel = Path(arm_build["wheel"])
     assert wheel.name.endswith("-manylinux_2_28_aarch64.whl")
     with open_wheel(wheel) as opened:
-        (binary,), record = opened.binaries(), opened.build_record()
+        (binary,) = opened.binaries()
+        record = opened.build_record()
     assert binary.machine == "EM_AARCH64"
     assert binary.rpath == ()
     assert binary.page_size == 65536

@@ -11,8 +11,8 @@ from support.trees import replace_in, write_files
 from support.wheels import RECORD, made_up_wheel, repack
 
 from cuwheels import machine
+from cuwheels.envs.toolchain import Installer
 from cuwheels.fetch import pypi
-from cuwheels.toolchain import Installer
 
 A100 = "--gpu", "8.0", "--driver", "580.95.05"
 
@@ -58,7 +58,8 @@ def test_a_healthy_environment_has_no_finding(tiny, venv, wheel):
 
 
 def test_each_broken_package_is_named_and_none_takes_the_doctor_down(tiny, venv, wheel, tmp_path):
-    library, init = "*/_C*.so", "tiny_ext/__init__.py"
+    library = "*/_C*.so"
+    init = "tiny_ext/__init__.py"
     conflict = b"raise ImportError('Requires Flash-Attention version 9')\nimport"
     cases = {
         "abi": (library, b"6Device3strB5cxx11", b"6Device3stXB5cxx11"),

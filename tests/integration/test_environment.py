@@ -8,17 +8,18 @@ from pathlib import Path
 from support.commands import cuwheels
 
 from cuwheels.cache import Cache
+from cuwheels.envs.userenv.environment import read_user_env
 from cuwheels.fetch import conda, pypi
-from cuwheels.platforms import DEFAULT_PLATFORM
-from cuwheels.userenv.environment import read_user_env
+from cuwheels.model.platforms import HOST_PLATFORM
 
 
 def test_a_wheel_is_installed_beside_a_real_torch_which_stays_as_it_was(tiny, wheel):
     base = tiny.locks().base
     with tempfile.TemporaryDirectory(dir=Cache.default().directory("tmp")) as directory:
-        prefix, python = Path(directory), Path(directory, "bin/python")
+        prefix = Path(directory)
+        python = Path(directory, "bin/python")
         conda.install(base.interpreter, prefix, prefix, tiny.ctx)
-        pypi.install(base.packages, python, DEFAULT_PLATFORM, tiny.ctx)
+        pypi.install(base.packages, python, HOST_PLATFORM, tiny.ctx)
         before = read_user_env(python).packages
         built = tiny.build(tiny.directory / "dist", "--env", python, "--install").build
         assert built["up_to_date"]

@@ -18,14 +18,16 @@ from support.trees import write_files
 
 from cuwheels import machine
 from cuwheels.compiler.wrapper.cuda_step import is_cut_short, parse_cuda_step
-from cuwheels.files import file_digest
+from cuwheels.util import file_digest
 
 
 class Trial:
     """Builds in a cache of their own, which starts with the host code already compiled."""
 
     def __init__(self, package, wheel, directory):
-        self.package, self.wheel, self.out = package, wheel, directory / "dist"
+        self.package = package
+        self.wheel = wheel
+        self.out = directory / "dist"
         self.cache = copy_results(package.cache, private_cache(directory / "cache"))
 
     def start(self, small=None, size="", out=None):
@@ -108,7 +110,8 @@ def test_a_download_that_is_cut_short_or_is_another_file(
     pin = tiny_index(tmp_path / "index", tmp_path / "tree")
     recipe = kernels.recipe_with(tmp_path, pin, cuda={"kernels": "none"})
     (sdist,) = tmp_path.glob("index/*/*.tar.gz")
-    content, cache = sdist.read_bytes(), kernels.cache.directory("sources")
+    content = sdist.read_bytes()
+    cache = kernels.cache.directory("sources")
 
     def build(out, cuts=0):
         with serving(tmp_path / "index", cutting_short(cuts)) as url:

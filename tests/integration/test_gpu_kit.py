@@ -10,7 +10,7 @@ from support.commands import in_process
 from support.projects import ROOT, SMOKE, copy_stack
 from support.trees import write_files
 
-from cuwheels.files import file_digest
+from cuwheels.util import file_digest
 
 MOCK_TORCH = """
 import ctypes, unittest.mock
@@ -133,6 +133,7 @@ def test_the_page_shows_a_result_and_a_failure_keeps_a_wheel_out(tiny, kit, run,
 
 @pytest.mark.parametrize("recipe", ["flash-attn", "causal-conv1d"])
 def test_a_gpu_check_accepts_torchs_own_kernels_and_no_wrong_ones(workspace, recipe):
-    python, script = workspace.host_path("python") / "bin/python", f"{recipe}-gpu.py"
+    python = workspace.host_path("python") / "bin/python"
+    script = f"{recipe}-gpu.py"
     command = [ROOT / "tests/projects/cpu_kernels.py", ROOT / "recipes/checks" / script]
     subprocess.run([python, "-B", *command], check=True)

@@ -10,7 +10,7 @@ from support.commands import in_process
 from support.projects import ROOT
 from support.servers import docker_daemon
 
-from cuwheels.files import file_digest
+from cuwheels.util import file_digest
 
 pytestmark = pytest.mark.image
 BASE = os.environ.get("CUWHEELS_TEST_IMAGE", "ubuntu:24.04")
@@ -79,7 +79,7 @@ def test_the_toolchain_is_stored_once(docker, name):
 
 def test_the_toolchains_layer_survives_a_change_to_cuwheels(docker, tmp_path):
     checkout = shutil.copytree(ROOT, tmp_path / "checkout", ignore=shutil.ignore_patterns(".venv"))
-    for name in ("src/cuwheels/build.py", "recipes/xformers.toml", "pyproject.toml"):
+    for name in ("src/cuwheels/build/pipeline.py", "recipes/xformers.toml", "pyproject.toml"):
         with (checkout / name).open("a") as file:
             file.write("# A change.\n")
     build(docker, checkout, f"{TAG}-changed")

@@ -9,7 +9,8 @@ from support.commands import in_process
 from support.http import Negotiating, serving
 from support.wheels import RECORD, made_up_wheel
 
-STACK, TAG = RECORD["stack"], "+torch2.12.0.cu133"
+STACK = RECORD["stack"]
+TAG = "+torch2.12.0.cu133"
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,8 @@ def test_uvs_exclude_newer_reads_the_upload_time_from_html(tmp_path, monkeypatch
 def test_one_index_gives_each_platform_its_own_wheel(tmp_path, monkeypatch, installer, machine):
     monkeypatch.setenv("CUWHEELS_CACHE", str(tmp_path / "cache"))
     for each, version in [("x86_64", "1"), ("aarch64", "1"), ("x86_64", "2")]:
-        tag, dist = f"cp312-cp312-manylinux_2_28_{each}", tmp_path / "dist" / STACK
+        tag = f"cp312-cp312-manylinux_2_28_{each}"
+        dist = tmp_path / "dist" / STACK
         made_up_wheel(dist, "a", f"{version}{TAG}", RECORD, tag, platform=f"linux-{each}")
     command = {
         "pip": [sys.executable, "-m", "pip", "install", f"--platform=manylinux_2_28_{machine}"],

@@ -183,7 +183,9 @@ def test_damage_gets_a_clear_error(wheel, tmp_path, damage, message):
 
 
 def test_a_damaged_elf_file_is_read_or_refused(samples):
-    whole, chance, refused = (samples / "size.so").read_bytes(), random.Random(0), 0
+    whole = (samples / "size.so").read_bytes()
+    chance = random.Random(0)
+    refused = 0
     headers = [*range(4, 1500), *range(len(whole) - 2000, len(whole))]
     for _ in range(200):
         damaged = bytearray(whole)

@@ -1,17 +1,15 @@
 """Our model of the dynamic loader, beside the real one after `import torch`."""
 
-import runpy
 import shutil
 
 import pytest
-from support.projects import ROOT, SMOKE, write_recipe
+from support.projects import SMOKE, write_recipe
 from support.wheels import repack
 
-from cuwheels.checks.distribution import read_wheel
-from cuwheels.checks.smoke import install_for_checks
-from cuwheels.checks.target_env import locked_env
-
-really_load = runpy.run_path(str(ROOT / "scripts/real_loader.py"))["really_load"]
+from cuwheels.check.distribution import read_wheel
+from cuwheels.check.smoke import install_for_checks
+from cuwheels.check.stack_target import stack_target
+from tests.oracles.real_loader import really_load
 
 # Each case is a directory of its own, and its library `a.so` is what is judged.
 PRELUDE = r"""
@@ -77,8 +75,9 @@ def judged(tiny, wheel, workspace, tmp_path_factory):
     cases = workspace.host_path("work") / "cases"
     mixed = repack(wheel, directory, lambda tree: shutil.copytree(cases, tree / "cases"))
     dist = read_wheel(mixed)
-    work, log = directory / "work", directory / "log"
-    env = locked_env([dist], [tiny.locks()], workspace.runner, work, log, tiny.ctx)
+    work = directory / "work"
+    log = directory / "log"
+    env = stack_target([dist], [tiny.locks()], workspace.runner, work, log, tiny.ctx)
     errors = really_load(dist.libraries, install_for_checks([dist], env))
     return mixed, tiny.verify(mixed).json["findings"], errors
 

@@ -19,7 +19,7 @@ from support.servers import dask_cluster
 from cuwheels.compiler import cluster
 from cuwheels.compiler.step_cache import pack_entry, step_key
 from cuwheels.compiler.wrapper.cuda_step import parse_cuda_step
-from cuwheels.toolchain import tool_digests
+from cuwheels.envs.toolchain import tool_digests
 
 
 @pytest.fixture
@@ -52,7 +52,8 @@ def test_a_static_copy_of_a_cache_leaves_no_step(kernels, kernels_build, machine
 
 
 def test_published_compile_results_leave_no_step(kernels, kernels_build, machine, tmp_path):
-    dist, empty = Path(kernels_build.build["wheel"]).parent, machine("empty")
+    dist = Path(kernels_build.build["wheel"]).parent
+    empty = machine("empty")
     with serving(site := tmp_path / "site") as url:
         options = "--to", site, "--url", url, "--recipe", kernels.recipe, "--allow-partial"
         counts = kernels.run("publish", dist, *options, "--compile-results").json["compile_results"]

@@ -20,8 +20,9 @@ from support.commands import in_process
 from support.projects import PROJECTS
 from support.trees import commit_all, git, write_files
 
-from cuwheels import catalog
-from cuwheels.platforms import DEFAULT_PLATFORM
+from cuwheels.model.platforms import HOST_PLATFORM
+from cuwheels.plan import catalog
+from cuwheels.plan.lock_store import LockStore
 from cuwheels.wheel.archive import open_wheel
 
 BEFORE = """
@@ -72,7 +73,7 @@ def lay_out_stack(directory):
     shipped = catalog.load_stack(catalog.DEFAULT_STACK)
     stack = tomllib.loads(shipped.path.read_text())
     stack |= {"torch-recipe": "torch", "pythons": ["3.12"], "gpus": "8.0"}
-    toolchain = shipped.lock_path("toolchain", DEFAULT_PLATFORM).read_text()
+    toolchain = LockStore(shipped, HOST_PLATFORM).path("toolchain").read_text()
     files = {"own.toml": tomli_w.dumps(stack), "own.lock/linux-x86_64/toolchain.toml": toolchain}
     write_files(directory / "stacks", files)
 
@@ -210,7 +211,11 @@ def test_no_estimate_comes_from_the_probe_or_from_cmakes_tests(project, built):
 
 
 def test_a_cmake_build_is_reproduced(project, built):
-    assert project.run("reproduce", built["wheel"]).json == {"ok": True, "differences": []}
+    assert project.run("reproduce", built["wheel"]).json == {
+        "ok": True,
+        "differences": [],
+        "only_by_release": False,
+    }
 
 
 def test_build_all_keeps_the_order_and_goes_on_past_a_failure(project, built):

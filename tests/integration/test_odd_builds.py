@@ -12,7 +12,7 @@ from support.scripted import scripted
 from support.trees import commit_all, write_files
 from support.wheels import member
 
-from cuwheels.files import file_digest, remove_tree
+from cuwheels.util import file_digest, remove_tree
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +77,7 @@ def test_a_report_describes_its_own_wheel_whatever_replaces_it(tiny, tmp_path, m
             hashes.append(file_digest(wheel))
             wheel.write_bytes(b"another build's")
 
-    monkeypatch.setattr("cuwheels.runners.workspace.remove_tree", replace_the_wheel)
+    monkeypatch.setattr("cuwheels.envs.runners.workspace.remove_tree", replace_the_wheel)
     built = tiny.build(tmp_path / "dist", *source, recipe=recipe).build
     assert [json.loads(Path(f"{built['wheel']}.report.json").read_text())["sha256"]] == hashes
 

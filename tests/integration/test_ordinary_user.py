@@ -94,7 +94,8 @@ def test_another_user_directory_locale_and_job_count_give_the_same_bytes(
 def test_own_recipes_add_to_the_shipped_ones_and_are_locked_in_the_users_directory(user):
     recipe = (user.home / "work/tiny-ext.toml").read_text()
     code = 'mkdir -p "$0" && cat > "$0/tiny-ext.toml" && "$1" lock tiny-ext --python 3.12'
-    own, program = user.home / ".config/cuwheels", user.home / "python/bin/cuwheels"
+    own = user.home / ".config/cuwheels"
+    program = user.home / "python/bin/cuwheels"
     how = {"env": user.env, "cwd": "/", "text": True, **user.identity}
     subprocess.run(["sh", "-c", code, own / "recipes", program], input=recipe, check=True, **how)
     assert [path.name for path in own.glob("locks/**/*.toml")] == ["python3.12-tiny-ext.toml"]

@@ -9,7 +9,7 @@ from support.http import serving
 from support.listings import BASE, LISTING, entry
 from support.trees import write_files
 
-from cuwheels.publish.listing import Listing
+from cuwheels.model.listing import Listing
 from cuwheels.publish.pages import site_files
 
 

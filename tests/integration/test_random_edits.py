@@ -1,4 +1,4 @@
-"""After any random edit, a warm build equals an uncached one. `nox -s check-cache` runs longer."""
+"""After any random edit, a warm build equals an uncached one. `check -- cache` runs longer."""
 
 import os
 import random
@@ -45,9 +45,11 @@ VARIABLES = {
 
 def edits(directory, compiler, chance):
     """Make one edit after another, and yield each with the shell's settings after it."""
-    flags, variable = "-DFLAG=0", ""
+    flags = "-DFLAG=0"
+    variable = ""
     while True:
-        name, value = chance.choice(["one", "two", "optional"]), chance.randrange(3)
+        name = chance.choice(["one", "two", "optional"])
+        value = chance.randrange(3)
         header = f"{chance.choice(DIRECTORIES)}/{name}.h"
         removable = sorted(p for p in directory.rglob("*.h") if p.parent.name != "last")
         kind = chance.choice(["write", "write", "write", "remove", "flag", "response", "variable"])
@@ -71,7 +73,9 @@ def test_a_warm_build_equals_an_uncached_one(tiny, workspace, tmp_path, compiler
     project.write(a_cpp=SOURCE, a_cu=SOURCE, response="-DRESPONSE=0")
     project.write(**{"last/one_h": "#define ONE 0\n", "last/two_h": "#define TWO 0\n"})
     made = edits(project.directory, compiler, random.Random(SEED))
-    history, results, hits = [], set(), 0
+    history = []
+    results = set()
+    hits = 0
     for _ in range(count * LENGTH):
         edit, settings = next(made)
         history.append((edit, settings))

@@ -69,7 +69,8 @@ def test_nothing_that_it_caches_reaches_a_real_build(run, kernels):
     ],
 )
 def test_it_finds_what_is_wrong_for_one_target(run, body, flags, error):
-    script, files = f"{NVCC} {flags} -c a.cu -o a.o\n{LINK}", {"a.cu": KERNEL.format("a", body)}
+    script = f"{NVCC} {flags} -c a.cu -o a.o\n{LINK}"
+    files = {"a.cu": KERNEL.format("a", body)}
     result = run(script, "--rehearse", files=files, archs="8.0 9.0", cuda={})
     assert result.code == 1
     assert error in result.json["error"]["message"]
@@ -120,7 +121,8 @@ def test_a_failed_sample_says_whether_it_may_be_the_cause(run, script, size, err
 
 
 def test_an_unproven_recipe_finds_a_missing_file_before_it_compiles(run):
-    script, wheel = COMPILE_SAMPLED + LINK, {"contents": ["tiny_ext/table.json"]}
+    script = COMPILE_SAMPLED + LINK
+    wheel = {"contents": ["tiny_ext/table.json"]}
     result = run(script, files=SAMPLED, proof=UNPROVEN, wheel=wheel)
     assert "table.json" in result.json["error"]["message"]  # and not the #error
 

@@ -25,7 +25,7 @@ def test_a_wheel_is_reproduced_without_the_cache_or_the_environment(kernels, ker
     assert before
     result = kernels.run("reproduce", kernels_wheel, "--recipe", kernels.recipe, env=env)
     assert result.code == 0
-    assert result.json == {"ok": True, "differences": []}
+    assert result.json == {"ok": True, "differences": [], "only_by_release": False}
     assert before == {
         p: p.stat().st_mtime_ns for p in kernels.cache.directory("objects").rglob("*")
     }
@@ -88,5 +88,8 @@ def test_a_record_is_never_obeyed(tiny, wheel, tmp_path, changes, message):
 
 def test_a_record_cannot_pick_a_stack_or_recipe_from_the_working_directory(tiny, wheel, tmp_path):
     hostile = with_record(wheel, tmp_path, stack=tiny.stack.name)
-    assert "unknown stack" in cuwheels("reproduce", hostile, cwd=tiny.directory).stderr
+    assert (
+        "unknown stack"
+        in cuwheels("reproduce", hostile, "--recipe", tiny.recipe, cwd=tiny.directory).stderr
+    )
     assert "no recipe for tiny-ext" in cuwheels("reproduce", wheel, cwd=tiny.directory).stderr

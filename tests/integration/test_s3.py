@@ -5,7 +5,7 @@ from support.backends import BackendContract, watched_store
 from support.http import free_port
 from support.remote_cache import RemoteCacheContract, get, put
 
-from cuwheels.stores import open_store
+from cuwheels.fetch.stores import open_store
 
 
 class TestPublishing(BackendContract):

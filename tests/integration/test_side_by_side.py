@@ -18,11 +18,11 @@ from support.commands import command_line, in_process, wait_until
 from support.projects import copy_stack
 from support.scripted import scripted
 
-from cuwheels import build
-from cuwheels.catalog import load_recipe, load_stack
+from cuwheels.build import pipeline as build
 from cuwheels.context import Context
-from cuwheels.plan import make_plan
-from cuwheels.resolve import Locker
+from cuwheels.plan.catalog import load_recipe, load_stack
+from cuwheels.plan.locker import Locker
+from cuwheels.plan.plan import make_plan
 
 # Each build waits until the test lets it go on.
 SCRIPT = """
@@ -38,7 +38,8 @@ class ThreeStacks:
     """One package on three copies of a stack, which need no further download."""
 
     def __init__(self, directory):
-        self.directory, self.cache = directory, private_cache(directory / "cache")
+        self.directory = directory
+        self.cache = private_cache(directory / "cache")
         self.recipe, self.source = scripted(directory, SCRIPT)
         stack = copy_stack(directory)
         plan = make_plan(load_recipe(str(self.recipe)), load_stack(str(stack)))
@@ -95,7 +96,7 @@ def test_later_wheels_overlap_under_one_scheduler_and_keep_their_bytes(matrix):
         result = matrix.build("together", jobs=2, groups=[1, 2])
     builds = result.json["builds"]
     assert [each["stack"] for each in builds] == ["a", "b", "c"]
-    _, second, third = (call.kwargs["scheduler"] for call in layer.call_args_list)
+    _, second, third = (call.args[3].scheduler for call in layer.call_args_list)
     assert second is not None
     assert second is third
     assert "] tiny-ext b py3.12: compile\n" in result.stderr

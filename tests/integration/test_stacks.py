@@ -9,19 +9,22 @@ from support.commands import in_process
 from support.http import serving
 from support.projects import assert_locks_name_no_url
 
+from cuwheels.build.pack import pack
 from cuwheels.cache import Cache
-from cuwheels.catalog import DEFAULT_STACK, StackFile, load_recipe, load_stack, user_dir
 from cuwheels.context import Context
+from cuwheels.envs.runners.runner import HostRunner
+from cuwheels.envs.toolchain import Installer
+from cuwheels.envs.toolkit import ask_toolkit
 from cuwheels.errors import BadInput, FetchFailed
 from cuwheels.model.arch import Arch
 from cuwheels.model.facts import known_toolkit
-from cuwheels.plan import GpuRequest, make_plan
-from cuwheels.platforms import DEFAULT_PLATFORM
-from cuwheels.resolve import Locker
-from cuwheels.runners.runner import HostRunner
-from cuwheels.stacks import new_stack
-from cuwheels.toolchain import Installer, ask_toolkit
-from cuwheels.wheel.pack import pack
+from cuwheels.model.platforms import HOST_PLATFORM
+from cuwheels.plan.catalog import DEFAULT_STACK, StackFile, load_recipe, load_stack, user_dir
+from cuwheels.plan.lock_store import LockStore
+from cuwheels.plan.locker import Locker
+from cuwheels.plan.plan import make_plan
+from cuwheels.plan.stacks import new_stack
+from cuwheels.plan.targets import GpuRequest
 
 
 def test_the_real_toolkit_agrees_with_the_table_and_wins_over_it(tiny, workspace):
@@ -55,9 +58,9 @@ def test_lock_writes_a_stack_that_other_commands_find(monkeypatch, tmp_path):
 def test_a_new_stack_takes_the_default_toolchain_if_it_asks_for_it(cuda, gcc, is_shared, tmp_path):
     stack = new_stack([str(torch_wheel(tmp_path, "2.12.0"))], cuda, gcc=gcc)
     new = StackFile(tmp_path / "new.toml", stack)
-    Locker(new, DEFAULT_PLATFORM, Context()).python("3.12")
-    usual = load_stack(DEFAULT_STACK).read_lock("toolchain", DEFAULT_PLATFORM)
-    assert new.read_lock("toolchain", DEFAULT_PLATFORM) == (usual if is_shared else None)
+    Locker(new, HOST_PLATFORM, Context()).python("3.12")
+    usual = LockStore(load_stack(DEFAULT_STACK), HOST_PLATFORM).read("toolchain")
+    assert LockStore(new, HOST_PLATFORM).read("toolchain") == (usual if is_shared else None)
 
 
 def torch_wheel(directory, version, requires="iniconfig"):
@@ -80,7 +83,7 @@ def install_torch(tmp_path):
 
     def run(stack):
         stack_file = StackFile(tmp_path / "stack.toml", stack)
-        locks = Locker(stack_file, DEFAULT_PLATFORM, Context(cache))
+        locks = Locker(stack_file, HOST_PLATFORM, Context(cache))
         prefix = Installer(Context(cache), HostRunner().container_path).python(locks.python("3.12"))
         assert_locks_name_no_url(stack_file)
         return subprocess.check_output([prefix / "bin/python", "-c", "import torch"], text=True)
@@ -109,7 +112,7 @@ def test_torch_from_a_wheel(tmp_path, install_torch, by_url):
 def test_a_torch_that_changed_after_locking_is_refused(tmp_path, install_torch):
     stack = new_stack([str(torch_wheel(tmp_path, "2.12.0"))], "13.3")
     Locker(
-        StackFile(tmp_path / "stack.toml", stack), DEFAULT_PLATFORM, Context(Cache.default())
+        StackFile(tmp_path / "stack.toml", stack), HOST_PLATFORM, Context(Cache.default())
     ).python("3.12")
     torch_wheel(tmp_path, "2.12.0", requires="iniconfig>1")
     with pytest.raises(FetchFailed, match=re.compile("hash mismatch", re.IGNORECASE)):

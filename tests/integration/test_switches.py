@@ -17,7 +17,7 @@ from support.commands import in_process
 from support.projects import PROJECTS, copy_stack, lock_dir
 from support.trees import commit_all, git, write_files
 
-from cuwheels.catalog import DATA, DEFAULT_STACK, load_stack
+from cuwheels.plan.catalog import DATA, DEFAULT_STACK, load_stack
 from cuwheels.wheel.archive import open_wheel
 
 pytestmark = pytest.mark.switches
@@ -96,7 +96,8 @@ def test_mslk(build):
 
 def stack_with_gcc_11(directory):
     """The source stack's compilers, with a torch that need not be built first."""
-    path, source = copy_stack(directory), load_stack(f"{DEFAULT_STACK}-source")
+    path = copy_stack(directory)
+    source = load_stack(f"{DEFAULT_STACK}-source")
     compilers = {"gcc": source.stack.gcc, "glibc": source.stack.glibc}
     path.write_text(tomli_w.dumps(tomllib.loads(path.read_text()) | compilers))
     shutil.copy(lock_dir(source) / "toolchain.toml", lock_dir(load_stack(str(path))))

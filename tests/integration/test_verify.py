@@ -11,12 +11,12 @@ from support.projects import SMOKE, write_recipe
 from support.trees import replace_in
 from support.wheels import RECORD, made_up_wheel, repack
 
-from cuwheels.checks.distribution import read_wheel
-from cuwheels.checks.smoke import run_gpu_check
+from cuwheels.check.distribution import read_wheel
+from cuwheels.check.smoke import run_gpu_check
+from cuwheels.envs.runners.runner import HostRunner
+from cuwheels.envs.runners.workspace import python_workspace, site_packages
 from cuwheels.machine import Gpu
 from cuwheels.model.arch import Arch
-from cuwheels.runners.runner import HostRunner
-from cuwheels.runners.workspace import python_workspace, site_packages
 from cuwheels.wheel.elf import fatbin_entries, parsing, read_binary
 
 
@@ -408,7 +408,7 @@ def test_zstd_raises_the_driver_that_cuda_12_needs(workspace, tmp_path):
 def test_with_no_isolation_a_wheels_code_runs_only_on_request(
     tiny, wheel, tmp_path, monkeypatch, runner, is_run
 ):
-    monkeypatch.setattr("cuwheels.verify.start_runner", lambda *_: HostRunner())
+    monkeypatch.setattr("cuwheels.check.verify.start_runner", lambda *_: HostRunner())
     trace = tmp_path / "imported"
     recipe = tiny.recipe_with(tmp_path, check={"smoke": f"open({str(trace)!r}, 'w')"})
     result = tiny.run("verify", wheel, "--recipe", recipe, "--runner", runner)

@@ -17,8 +17,8 @@ from support.projects import PROJECTS, copy_stack, lock_dir
 from support.scripted import FILES, own_kernels
 from support.trees import commit_all, git, write_files
 
-from cuwheels.catalog import DEFAULT_STACK, load_stack
-from cuwheels.files import write_script
+from cuwheels.plan.catalog import DEFAULT_STACK, load_stack
+from cuwheels.util import write_script
 
 pytestmark = pytest.mark.slow
 VERSION = "1.0+torch2.12.0.cu133"
@@ -28,7 +28,8 @@ SHARDED, PLAIN, BROKEN = (f"cuwheels-test-{word}" for word in ("sharded", "plain
 
 
 def add_recipe(fork, name, script=None, **tables):
-    module, tree = name.replace("-", "_"), fork.directory / name
+    module = name.replace("-", "_")
+    tree = fork.directory / name
     shutil.copytree(PROJECTS / "tiny_kernels", tree)
     shutil.copytree(PROJECTS / "tiny_common", tree / "third_party/common")
     files = FILES | {"build.sh": script or (tree / "build.sh").read_text()}
@@ -64,7 +65,8 @@ def rebuild(fork, *words, **options):
 
 def installed(fork, name, index=DEFAULT_STACK):
     """The version and the build number that pip and uv both take from the served pages."""
-    base, found = f"{fork.pages_url}/{index}", set()
+    base = f"{fork.pages_url}/{index}"
+    found = set()
     options = ["--no-deps", "--no-cache-dir", "--python-version=3.12"]
     options += [f"--index-url={base}/simple/", f"--constraint={base}/constraints.txt"]
     for installer in INSTALLERS:
@@ -186,7 +188,8 @@ def a_new_torch(fork):
 
 
 def test_a_stacks_own_torch_is_built_by_one_job_and_handed_on(fork):
-    name, script = "cuwheels-test-c", "echo 'int one = 1;' | gcc -shared -xc - -o tiny_ext/_C.so"
+    name = "cuwheels-test-c"
+    script = "echo 'int one = 1;' | gcc -shared -xc - -o tiny_ext/_C.so"
     add_recipe(fork, name, script, cuda={"kernels": "none"})  # this torch brings no CUDA runtime
     tree = shutil.copytree(PROJECTS / "tiny_torch", fork.directory / "torch")
     recipe = {
@@ -234,7 +237,7 @@ jobs:
 
 def test_the_action_builds_another_repository_and_goes_on_in_a_second_job(tmp_path):
     with forked(tmp_path) as fork:
-        for name in (".github", "scripts", "src"):
+        for name in (".github", "tools", "src"):
             shutil.rmtree(fork.repository / name)
         (fork.repository / "action.yml").unlink()
         own_kernels(fork.repository)

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from cuwheels.build.dist import wheels_in
 from cuwheels.cache import Cache
 from cuwheels.context import Context
 from cuwheels.errors import CheckFailed, PublishFailed
+from cuwheels.fetch.stores import open_store
 from cuwheels.publish.backends import open_backend
 from cuwheels.publish.entries import GivenFiles
 from cuwheels.publish.release import open_destination, publish_wheels
 from cuwheels.publish.upload import read_published
-from cuwheels.stores import open_store
-from cuwheels.wheel.dist import wheels_in
 from support import mock_services
 from support.results import made_up_results, read_back, write_report
 from support.wheels import RECORD, made_up_wheel
@@ -24,7 +24,8 @@ PAGES = "https://pages.example.invalid"
 
 def watched_store(to, monkeypatch):
     """A directory or a bucket, with `breaks` and `uploaded` as a mock service has them."""
-    service, store = mock_services.Service(), type(open_store(to))
+    service = mock_services.Service()
+    store = type(open_store(to))
     service.to = to
 
     def upload(self, name, file, real=store.upload):
@@ -47,7 +48,8 @@ def publisher(service, tmp_path):
         to = open_destination(service.to, site, PAGES)
         to = replace(to, dry_run=dry_run, takes_results=takes_results)
         vars(to.backend).update(limits)
-        dist, ctx = tmp_path / "dist", Context(Cache(tmp_path / "cache"))
+        dist = tmp_path / "dist"
+        ctx = Context(Cache(tmp_path / "cache"))
         return publish_wheels(wheels_in(dist), dist, to, GivenFiles(), None, ctx)[1]
 
     return run

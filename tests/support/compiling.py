@@ -1,8 +1,10 @@
 """Running compilers in the sandbox, with and without the wrappers."""
 
 import shutil
+from dataclasses import replace
 
-from cuwheels.build import diagnosing
+from cuwheels.build.compile import compile_settings
+from cuwheels.build.pipeline import diagnosing
 from cuwheels.compiler.layer import compile_layer
 from cuwheels.context import Context
 from support.trees import write_files
@@ -12,7 +14,9 @@ class Project:
     """A directory in the sandbox, whose scripts write their result to `out`."""
 
     def __init__(self, tiny, workspace, cache):
-        self.plan, self.workspace, self.cache = tiny.plan(), workspace, cache
+        self.plan = tiny.plan()
+        self.workspace = workspace
+        self.cache = cache
         self.directory = workspace.host_path("work") / "project"
         shutil.rmtree(self.directory, ignore_errors=True)
         self.directory.mkdir()
@@ -29,7 +33,8 @@ class Project:
 
     def layered(self, script, use_cache=True):
         ctx = Context(self.cache, jobs=2, memory=2**33)
-        with compile_layer(self.plan, self.workspace, ctx, use_cache) as (workspace, server):
+        settings = replace(compile_settings(self.plan), use_cache=use_cache)
+        with compile_layer(settings, self.workspace, ctx) as (workspace, server):
             result = self.plain(script, workspace)
         self.cached = [run.tool for run in server.stats.runs if run.cached]
         return result

@@ -113,8 +113,9 @@ def mock_action(name, inputs):
 @contextmanager
 def forked(directory):
     """Yield a fork with no recipe or stack, and nothing committed yet."""
-    repository, unwanted = directory / "repository", shutil.ignore_patterns("__pycache__")
-    for name in (".github", "scripts", "src"):
+    repository = directory / "repository"
+    unwanted = shutil.ignore_patterns("__pycache__")
+    for name in (".github", "tools", "src"):
         shutil.copytree(ROOT / name, repository / name, ignore=unwanted)
     shutil.copy(ROOT / ".gitignore", repository)
     write_files(repository, {".github/actions/set-up/action.yml": mock_action("set-up", [])})

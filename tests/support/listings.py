@@ -1,6 +1,6 @@
 """A listing of published wheels, some with hostile text."""
 
-from cuwheels.publish.listing import IndexEntry, Listing
+from cuwheels.model.listing import IndexEntry, Listing
 
 HOSTILE = "</script><img src=x onerror=alert(1)> | [a](b)\n# c"
 BASE = "https://example.invalid/wheels"
@@ -12,7 +12,8 @@ HOPPER_AND_LATER = {
 
 
 def entry(name, torch="2.12.0", python="3.12", machine="x86_64", **fields):
-    stack, abi = f"torch{torch}-cu133", f"cp{python.replace('.', '')}"
+    stack = f"torch{torch}-cu133"
+    abi = f"cp{python.replace('.', '')}"
     return IndexEntry(
         **{"index": stack, "stack": stack, "torch": torch, "python": python, "cuda": "13.3.0"},
         **{"sha256": "0" * 64, "metadata_sha256": "0" * 64, "size": 10**6, "uploaded": ""},

@@ -2,7 +2,7 @@
 
 import io
 
-from cuwheels.logs.explain import explain_log
+from cuwheels.check.logs.explain import explain_log
 
 
 def codes(log):

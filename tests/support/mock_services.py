@@ -22,7 +22,9 @@ class Service:
     routes = ()
 
     def __init__(self):
-        self.url, self.breaks, self.uploaded = None, lambda name: False, []
+        self.url = None
+        self.breaks = lambda name: False
+        self.uploaded = []
         self.requests = []
 
     def handler(service):
@@ -35,9 +37,11 @@ class Service:
                 content = content if isinstance(content, bytes) else json.dumps(content).encode()
                 span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
                 if span and status == 200:
-                    first, last = int(span[1]), min(int(span[2]), len(content) - 1)
+                    first = int(span[1])
+                    last = min(int(span[2]), len(content) - 1)
                     headers = headers | {"Content-Range": f"bytes {first}-{last}/{len(content)}"}
-                    status, content = 206, content[first : last + 1]
+                    status = 206
+                    content = content[first : last + 1]
                 self.send_response(status)
                 for name, value in {"Content-Length": len(content), **headers}.items():
                     self.send_header(name, value)
@@ -79,8 +83,12 @@ class GitHub(Service):
 
     def __init__(self):
         super().__init__()
-        self.notes, self.assets, self.numbers = {}, {}, itertools.count(1)
-        self.rename, self.tags, self.times_listed = lambda name: name, set(), 0
+        self.notes = {}
+        self.assets = {}
+        self.numbers = itertools.count(1)
+        self.rename = lambda name: name
+        self.tags = set()
+        self.times_listed = 0
         self.is_private = self.is_immutable = self.is_empty = self.is_read_only = False
         self.retry_after = []
 
@@ -109,9 +117,10 @@ class GitHub(Service):
             errors = [{"resource": "Release", "code": "custom", "message": "Repository is empty."}]
             return 422, {"message": "Validation Failed", "errors": errors}
         given = json.loads(request.body)
-        self.notes[given["tag_name"]] = given.get("body", "")
-        self.tags.add(given["tag_name"])
-        return self.release(request, given["tag_name"])
+        tag = tag or given["tag_name"]
+        self.notes[tag] = given.get("body", "")
+        self.tags.add(tag)
+        return self.release(request, tag)
 
     def delete_release(self, request, tag):
         del self.notes[tag]
@@ -146,7 +155,8 @@ class GitHub(Service):
     def upload(self, request, tag):
         if self.retry_after:
             return 403, {"message": "Secondary rate limit"}, {"Retry-After": self.retry_after.pop()}
-        name, number = self.rename(request.query["name"]), next(self.numbers)
+        name = self.rename(request.query["name"])
+        number = next(self.numbers)
         if not request.body or any(asset[:2] == (tag, name) for asset in self.assets.values()):
             return 422, {"message": "Validation Failed", "errors": [{"code": "already_exists"}]}
         self.assets[number] = tag, name, None if self.breaks(name) else request.body
@@ -186,14 +196,13 @@ class GitHubWithActions(GitHub):
 
     def __init__(self, artifacts, pages_url="https://me.example.invalid/wheels"):
         super().__init__()
-        self.artifacts, self.runs = artifacts, {}
+        self.artifacts = artifacts
+        self.runs = {}
         self.pages = {"build_type": "workflow", "html_url": f"{pages_url}/"}
-        self.deploying_branches, self.pulls, self.comments, self.workflow_calls = (
-            ["main"],
-            [],
-            [],
-            [],
-        )
+        self.deploying_branches = ["main"]
+        self.pulls = []
+        self.comments = []
+        self.workflow_calls = []
 
     def show_pages(self, request):
         return (200, self.pages) if self.pages else (404, {"message": "Not Found"})
@@ -215,7 +224,7 @@ class GitHubWithActions(GitHub):
             for path in newest_first
             if (run := int(path.parent.name))
         ]
-        return 200, {"artifacts": listed if request.query["page"] == "1" else []}
+        return 200, {"artifacts": listed}
 
     def list_workflows(self, request):
         states = {"rebuild.yml": "active", "reproduce.yml": "disabled_manually"}
@@ -264,14 +273,16 @@ class Hub(Service):
 
     def __init__(self):
         super().__init__()
-        self.files, self.large = None, {}
+        self.files = None
+        self.large = {}
 
     @property
     def head(self):
         return sha256(repr(self.files).encode())[:40]
 
     def create(self, request):
-        status, self.files = 200 if self.files is None else 409, self.files or {}
+        status = 200 if self.files is None else 409
+        self.files = self.files or {}
         return status, {"url": f"{self.url}/me/wheels"}
 
     def info(self, request):
@@ -321,7 +332,8 @@ class Hub(Service):
             return self.NO_REPOSITORY
         found = []
         for path in self.files.keys() & set(parse_qs(request.body.decode())["paths"]):
-            digest, size = sha256(self.files[path]), len(self.files[path])
+            digest = sha256(self.files[path])
+            size = len(self.files[path])
             lfs = (
                 {"oid": digest, "size": size, "pointerSize": 130} if digest in self.large else None
             )

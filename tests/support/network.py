@@ -26,7 +26,8 @@ class NetworkGuard:
     """
 
     def __init__(self):
-        self.refused, self.proxy_url = [], None
+        self.refused = []
+        self.proxy_url = None
 
     @contextmanager
     def proxy(self):

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import tomli_w
 
-from cuwheels.catalog import DEFAULT_STACK, load_stack
-from cuwheels.platforms import DEFAULT_PLATFORM
+from cuwheels.model.platforms import HOST_PLATFORM
+from cuwheels.plan.catalog import DEFAULT_STACK, load_stack
+from cuwheels.plan.lock_store import LockStore
 from support.trees import commit_all, git
 
 ROOT = Path(__file__).parents[2]
@@ -53,7 +54,7 @@ def write_recipe(directory, pin, **tables):
 
 
 def lock_dir(stack_file):
-    return stack_file.lock_path("toolchain", DEFAULT_PLATFORM).parent
+    return LockStore(stack_file, HOST_PLATFORM).path("toolchain").parent
 
 
 def copy_stack(directory, name=DEFAULT_STACK):

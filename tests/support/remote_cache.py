@@ -2,11 +2,12 @@
 
 import pytest
 
-from cuwheels.compiler.remote import Remote, RemoteCache
+from cuwheels.compiler.remote.store import Remote, RemoteCache
 from cuwheels.compiler.step_cache import StepCache, entry_name, pack_entry
-from cuwheels.stores import DirectoryStore
+from cuwheels.fetch.stores import DirectoryStore
 
-KEY, FILES = "ab" * 32, {"-o": b"result" * 50, "stderr": b""}
+KEY = "ab" * 32
+FILES = {"-o": b"result" * 50, "stderr": b""}
 NAME = f"steps-v1/{entry_name(KEY)}"
 ENTRY = pack_entry(KEY, FILES)
 

@@ -4,9 +4,9 @@ import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-from cuwheels.compiler.remote import RemoteCache, open_remote
+from cuwheels.compiler.remote.store import RemoteCache, open_remote
 from cuwheels.compiler.step_cache import StepCache, shared_name, unpack_entry
-from cuwheels.files import file_digest, json_digest
+from cuwheels.util import file_digest, json_digest
 
 
 def made_up_results(cache, name, count=2, kind="steps"):

@@ -11,7 +11,7 @@ import requests
 
 from cuwheels.context import Context
 from cuwheels.fetch import conda
-from cuwheels.platforms import DEFAULT_PLATFORM
+from cuwheels.model.platforms import HOST_PLATFORM
 from support.commands import wait_until
 from support.http import free_port
 
@@ -29,7 +29,7 @@ def conda_program(package, name):
     ctx = Context()
 
     def install(prefix):
-        conda.install(conda.solve([package], DEFAULT_PLATFORM, "2.28", ctx), prefix, prefix, ctx)
+        conda.install(conda.solve([package], HOST_PLATFORM, "2.28", ctx), prefix, prefix, ctx)
 
     return ctx.cache.installed("program", package, install) / "bin" / name
 
@@ -37,7 +37,8 @@ def conda_program(package, name):
 @contextmanager
 def minio(directory):
     """Yield the environment in which boto3 finds it."""
-    address, login = f"127.0.0.1:{free_port()}", "only-for-tests"
+    address = f"127.0.0.1:{free_port()}"
+    login = "only-for-tests"
     env = {"MINIO_ROOT_USER": login, "MINIO_ROOT_PASSWORD": login, "HOME": str(directory)}
     env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
 
@@ -97,7 +98,8 @@ def dask_cluster(cache, workers, memory="8e9"):
     """Yield the address, the scheduler's process and the workers'. Each worker has one thread."""
     from distributed import Client
 
-    address, dask = f"tcp://127.0.0.1:{free_port()}", [sys.executable, "-m", "dask"]
+    address = f"tcp://127.0.0.1:{free_port()}"
+    dask = [sys.executable, "-m", "dask"]
     local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     worker = [*dask, "worker", address, *local, "--no-nanny", "--nthreads=1"]
     env = {"CUWHEELS_CACHE": str(cache.root), "DASK_LOGGING__DISTRIBUTED": "error"}

@@ -10,11 +10,12 @@ from unittest import mock
 from filelock import FileLock
 
 from cuwheels.cache import Cache
-from cuwheels.catalog import load_recipe, load_stack
 from cuwheels.context import Context
 from cuwheels.model.arch import parse_archs
-from cuwheels.plan import GpuRequest, make_plan
-from cuwheels.resolve import Locker
+from cuwheels.plan.catalog import load_recipe, load_stack
+from cuwheels.plan.locker import Locker
+from cuwheels.plan.plan import make_plan
+from cuwheels.plan.targets import GpuRequest
 from support.caches import copy_results, private_cache
 from support.commands import Result, in_process
 from support.projects import copy_stack, write_recipe

@@ -5,8 +5,8 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from cuwheels.catalog import DEFAULT_STACK
-from cuwheels.wheel.pack import pack
+from cuwheels.build.pack import pack
+from cuwheels.plan.catalog import DEFAULT_STACK
 
 
 def repack(wheel, directory, change=lambda tree: None, name=None):
@@ -21,7 +21,8 @@ def repack(wheel, directory, change=lambda tree: None, name=None):
 def made_up_wheel(directory, name, version, like, tag="py3-none-any", requires=(), **changes):
     """A wheel with no binary, whose record is `like` with `changes`; None gives no record."""
     directory.mkdir(parents=True, exist_ok=True)
-    path, info = directory / f"{name}-{version}-{tag}.whl", f"{name}-{version}.dist-info"
+    path = directory / f"{name}-{version}-{tag}.whl"
+    info = f"{name}-{version}.dist-info"
     fields = [f"Name: {name}", f"Version: {version}", "Requires-Python: >=3.10"]
     fields += [f"Requires-Dist: {requirement}" for requirement in requires]
     files = {

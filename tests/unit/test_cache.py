@@ -10,10 +10,12 @@ from support.commands import in_process
 from support.trees import write_files
 
 from cuwheels.cache import Cache
-from cuwheels.compiler.step_cache import EXPORT_HEADER, StepCache, entry_name, pack_entry
+from cuwheels.compiler.export import EXPORT_HEADER
+from cuwheels.compiler.step_cache import StepCache, entry_name, pack_entry
 
-OLD, NEW = "aa" * 32, "bb" * 32
-OBJECT = "ccache/1/2/" + "c" * 31 + "R"
+OLD = "aa" * 32
+NEW = "bb" * 32
+OBJECT = "objects/cc/" + "c" * 64 + ".tar.zst"
 MIB = "x" * 2**20
 
 
@@ -21,7 +23,8 @@ MIB = "x" * 2**20
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CUWHEELS_CACHE", str(tmp_path / "cache"))
     cache = Cache.default()
-    steps, root = StepCache(cache.directory("steps")), cache.directory("")
+    steps = StepCache(cache.directory("steps"))
+    root = cache.directory("")
     for age, key in enumerate((NEW, OLD)):
         steps.put(key, {"-o": os.urandom(2**20)})
         os.utime(steps.directory / entry_name(key), (age, age))
@@ -47,9 +50,9 @@ def test_a_file_with_two_names_counts_once(cache):
 @pytest.mark.parametrize(
     ("size", "kept"),
     [
-        ("1G", "ccache installed logs steps steps uv"),
-        ("4.5M", "ccache installed steps steps uv"),
-        ("3.5M", "ccache steps steps"),
+        ("1G", "installed logs objects steps steps uv"),
+        ("4.5M", "installed objects steps steps uv"),
+        ("3.5M", "objects steps steps"),
         ("1.5M", "steps"),
         ("0", ""),
     ],
@@ -63,7 +66,7 @@ def test_pruning_takes_what_is_cheapest_to_get_again(cache, size, kept):
 def test_pruning_beside_a_build_takes_nothing_that_it_may_hold(cache):
     before = left(cache)
     with cache.in_use():
-        result = in_process("cache", "prune", "--to", "3M")
+        result = in_process("cache", "prune", "--to", "3.5M")
     assert result.code == 1
     assert "another cuwheels" in result.stderr
     assert left(cache) == before

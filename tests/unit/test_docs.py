@@ -1,18 +1,16 @@
 import re
-import runpy
 
 from support.projects import ROOT
 
-from cuwheels.catalog import load_recipe, recipe_names
+from cuwheels.plan.catalog import load_recipe, recipe_names
+from tools.write_reference import PAGES, command_reference, with_tables
 
 
-def test_the_generated_pages_are_current(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-    script = runpy.run_path(str(ROOT / "scripts/write_reference.py"))
-    assert script["command_reference"]() == (ROOT / "docs/commands.md").read_text()
-    assert script["PAGES"]
-    for page in script["PAGES"]:
-        assert script["with_tables"](page.read_text()) == page.read_text()
+def test_the_generated_pages_are_current():
+    assert command_reference() == (ROOT / "docs/commands.md").read_text()
+    assert PAGES
+    for page in PAGES:
+        assert with_tables(page.read_text()) == page.read_text()
 
 
 def test_the_core_names_no_package():
@@ -28,3 +26,17 @@ def test_the_example_recipe_is_valid(tmp_path):
     example = re.search("```toml\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)[1]
     (tmp_path / "example.toml").write_text(example.replace("<40 hex digits>", "0" * 40))
     assert load_recipe(str(tmp_path / "example.toml")).name == "my-ext"
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+    links = [
+        (page, link) for page in pages for link in re.findall(r"\]\((\S+?)\)", page.read_text())
+    ]
+    assert len(links) > 100
+    for page, link in links:
+        name, _, anchor = link.partition("#")
+        text = (page.parent / name if name else page).read_text()
+        headings = re.findall(r"(?m)^#+ (.*)", text)
+        anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+        assert not anchor or anchor in anchors, (page, link)

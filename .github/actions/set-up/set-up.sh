@@ -8,7 +8,7 @@ if [ "$RUNNER_ENVIRONMENT" = github-hosted ]; then
     sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
 fi
 "$PYTHON" -m venv "$RUNNER_TEMP/cuwheels"
-"$RUNNER_TEMP/cuwheels/bin/pip" install --constraint "$root/constraints.txt" --editable "$root[github,hf,s3]"
+"$RUNNER_TEMP/cuwheels/bin/pip" install --constraint "$root/constraints.txt" --editable "$root[hf,s3]"
 # Only the command itself, so that the job's own `python` stays what it was.
 mkdir -p "$RUNNER_TEMP/cuwheels-bin"
 ln -sf "$RUNNER_TEMP/cuwheels/bin/cuwheels" "$RUNNER_TEMP/cuwheels-bin"

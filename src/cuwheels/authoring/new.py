@@ -9,21 +9,25 @@ from pathlib import Path
 import tomli_w
 from packaging.utils import canonicalize_name
 
-from cuwheels.build import BuildOptions, building_in, start_build
-from cuwheels.catalog import StackFile, load_recipe, recipe_names, user_dir
+from cuwheels.build.options import BuildOptions
+from cuwheels.build.pipeline import choose_runner, open_workspace
+from cuwheels.build.rehearse import Rehearsal, rehearse
 from cuwheels.context import Context
 from cuwheels.errors import BadInput, BuildFailed, CheckFailed
 from cuwheels.fetch.git import export_ref, list_tags
 from cuwheels.fetch.http import newest_of, released_versions
-from cuwheels.fetch.sources import download_sdist, stored_path, unpack_source
-from cuwheels.files import write_atomically
+from cuwheels.fetch.sources import download_sdist, stored_path
+from cuwheels.fetch.unpack import unpack_source
 from cuwheels.model.base import as_version
-from cuwheels.plan import GpuRequest, make_plan
-from cuwheels.platforms import DEFAULT_PLATFORM
-from cuwheels.rehearse import Rehearsal, rehearse_build
-from cuwheels.resolve import Build, Locker, resolve_plan
-from cuwheels.source_tree.draft import Setting, settings_for
-from cuwheels.source_tree.survey import Survey, beyond_torch, survey
+from cuwheels.model.platforms import HOST_PLATFORM
+from cuwheels.plan.catalog import StackFile, load_recipe, recipe_names, user_dir
+from cuwheels.plan.locker import Locker
+from cuwheels.plan.plan import make_plan
+from cuwheels.plan.resolve import Build, resolve_plan
+from cuwheels.plan.source_tree.draft import Setting, settings_for
+from cuwheels.plan.source_tree.survey import Survey, survey, without_torch
+from cuwheels.plan.targets import GpuRequest
+from cuwheels.util import write_atomically
 
 TomlTable = dict[str, object]
 # The two questions that an installer asks a build backend before it builds.
@@ -49,7 +53,8 @@ class Draft:
     @property
     def text(self) -> str:
         top: TomlTable = {"format": 1, "name": self.name}
-        top |= {"version-file": self.found.version_file} if self.found.version_file else {}
+        if self.found.version_file:
+            top["version-file"] = self.found.version_file
         tables = {"[pin]": tomli_w.dumps(self.pin)}
         proof = Setting("proof", "level", "not yet built"), Setting("proof", "detail", self.proof)
         for each in (*settings_for(self.found), *proof):
@@ -68,7 +73,7 @@ def write_new_recipe(draft: Draft, out: Path | None, stack_file: StackFile, ctx:
         raise BadInput(f"{existing} already exists.", "Use it, or choose another --out.")
     write_atomically(path, draft.text.encode())
     ctx.events.note(f"Wrote {path}. Read it before you build.")
-    locker = Locker(stack_file, DEFAULT_PLATFORM, ctx, refresh_stale=True)
+    locker = Locker(stack_file, HOST_PLATFORM, ctx, refresh_stale=True)
     locker.locks(load_recipe(str(path)), stack_file.stack.pythons[0])
     return path
 
@@ -90,7 +95,8 @@ def try_recipe(
     try:
         draft = _with_backends_answers(draft, resolved(), options, ctx)
         write_atomically(path, draft.text.encode())
-        rehearsal = rehearse_build(build := resolved(), 1, options, ctx)
+        build = resolved()
+        rehearsal = rehearse(build, replace(options, sample=1), ctx)
     except (BuildFailed, CheckFailed) as failure:
         failure.fix += f"\nEdit {path}, and try it with `cuwheels build {path} --sample 1`."
         raise
@@ -103,21 +109,20 @@ def try_recipe(
 def _with_backends_answers(
     draft: Draft, build: Build, options: BuildOptions, ctx: Context
 ) -> Draft:
-    runner = start_build(build, options, ctx)
+    runner = choose_runner(build, options, ctx)
     if not runner.hides_network():
         raise BadInput(
             "--run runs the package's code, and no runner here keeps it from the network.",
             "Use a machine with Docker, Podman or user namespaces, or leave out --run.",
         )
-    with building_in(build, runner, options, ctx) as workspace:
+    with open_workspace(build, runner, options, ctx) as workspace:
         ctx.events.stage("read metadata")
         workspace.run("The package's metadata step", workspace.python, "-c", ASK_THE_BACKEND)
-        asked, metadata = (
-            _answer(workspace.host_path("work") / n) for n in ("build-requires", "METADATA")
-        )
+        asked = _answer(workspace.host_path("work") / "build-requires")
+        metadata = _answer(workspace.host_path("work") / "METADATA")
     found = draft.found
-    needed = dict.fromkeys([*found.build_requires, *beyond_torch(asked.splitlines())])
-    requires = beyond_torch(HeaderParser().parsestr(metadata).get_all("Requires-Dist", []))
+    needed = dict.fromkeys([*found.build_requires, *without_torch(asked.splitlines())])
+    requires = without_torch(HeaderParser().parsestr(metadata).get_all("Requires-Dist", []))
     found = replace(
         found, build_requires=[*needed], requires=requires if metadata else found.requires
     )
@@ -125,8 +130,10 @@ def _with_backends_answers(
 
 
 def _answer(path: Path) -> str:
-    """The build could have left a link to one of the user's files."""
-    return path.read_text(errors="replace") if path.is_file() and not path.is_symlink() else ""
+    """Read a file that the build wrote, but no link: that could lead to the user's files."""
+    if path.is_file() and not path.is_symlink():
+        return path.read_text(errors="replace")
+    return ""
 
 
 def draft_recipe(source: str, ref: str | None, ctx: Context) -> Draft:
@@ -134,9 +141,10 @@ def draft_recipe(source: str, ref: str | None, ctx: Context) -> Draft:
     ctx.events.stage(f"read {source}")
     with tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as scratch:
         is_name = re.fullmatch(r"[A-Za-z0-9][\w.-]*", source)
-        pin, archive = (
-            _from_pypi(source, ref, ctx) if is_name else _from_git(source, ref, Path(scratch))
-        )
+        if is_name:
+            pin, archive = _from_pypi(source, ref, ctx)
+        else:
+            pin, archive = _from_git(source, ref, Path(scratch))
         unpack_source(archive, (), Path(scratch, "tree"))
         found = survey(Path(scratch, "tree"))
     version = pin.get("version") or found.version or as_version(str(pin.get("tag")))
@@ -182,5 +190,10 @@ def _from_git(url: str, ref: str | None, scratch: Path) -> tuple[TomlTable, Path
     ref = ref or newest_of(tags) or "HEAD"
     commit = export_ref(url, ref, scratch / "source.tar")
     tag = next((tag for tag in (ref, f"v{ref}") if tag in tags), None)
-    pin: TomlTable = {"git": url, "tag": tag} if tag else {"git": url, "unreleased": True}
-    return pin | {"commit": commit}, scratch / "source.tar"
+    pin: TomlTable = {"git": url}
+    if tag:
+        pin["tag"] = tag
+    else:
+        pin["unreleased"] = True
+    pin["commit"] = commit
+    return pin, scratch / "source.tar"

@@ -6,16 +6,11 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from cuwheels.catalog import (
-    RecipeFile,
-    StackFile,
-    load_recipe,
-    recipe_names,
-)
 from cuwheels.context import Context
 from cuwheels.errors import FetchFailed
 from cuwheels.fetch.git import list_tags
 from cuwheels.fetch.http import newest_of, released_versions
+from cuwheels.plan.catalog import RecipeFile, StackFile, load_recipe, recipe_names
 
 
 @dataclass(frozen=True)

@@ -14,17 +14,6 @@ from packaging.version import Version
 from tomlkit.items import AoT, Table
 
 from cuwheels.authoring.outdated import Update
-from cuwheels.catalog import (
-    DEFAULT_STACK,
-    RecipeFile,
-    StackFile,
-    is_installed_file,
-    load_recipe,
-    newest_stack,
-    read_saved_text,
-    recipes_of,
-    user_dir,
-)
 from cuwheels.context import Context
 from cuwheels.errors import (
     BadInput,
@@ -38,17 +27,31 @@ from cuwheels.errors import (
 from cuwheels.fetch import pypi
 from cuwheels.fetch.git import list_tags
 from cuwheels.fetch.http import project_files
-from cuwheels.fetch.sources import download_sdist, fetch_source, store_ref, unpack_source
-from cuwheels.files import write_atomically
+from cuwheels.fetch.sources import download_sdist, fetch_source, store_ref
+from cuwheels.fetch.unpack import unpack_source
 from cuwheels.model.base import validate
 from cuwheels.model.facts import known_toolkit, release_of
+from cuwheels.model.platforms import HOST_PLATFORM, PLATFORMS, tags_for_machine
 from cuwheels.model.sources import Pin
 from cuwheels.model.stack import Stack, why_not_compiled
-from cuwheels.plan import make_plan
-from cuwheels.platforms import DEFAULT_PLATFORM, PLATFORMS, tags_for_machine
-from cuwheels.resolve import Locker, cuda_of, resolve_plan
-from cuwheels.stacks import stack_name
-from cuwheels.wheel.manylinux import suits_python
+from cuwheels.model.tags import suits_python
+from cuwheels.plan.catalog import (
+    DEFAULT_STACK,
+    RecipeFile,
+    StackFile,
+    is_installed_file,
+    load_recipe,
+    newest_stack,
+    recipes_of,
+    user_dir,
+)
+from cuwheels.plan.lock_store import LockStore, python_lock
+from cuwheels.plan.locker import Locker, cuda_of
+from cuwheels.plan.plan import make_plan
+from cuwheels.plan.resolve import resolve_plan
+from cuwheels.plan.stacks import stack_name
+from cuwheels.plan.text_files import read_saved_text
+from cuwheels.util import write_atomically
 
 
 def move_pins(
@@ -69,18 +72,22 @@ def move_pins(
 def follow_upstream(like: StackFile, updates: Sequence[Update], ctx: Context) -> list[str]:
     """Add a stack for the newest torch, and give only the newest stack the new releases."""
     newest = {update.name: update for update in updates}
-    target, torch, changes = newest_stack(), Version(newest["torch"].newest or "0"), []
+    target = newest_stack()
+    torch = Version(newest["torch"].newest or "0")
+    changes = []
     if torch > Version(target.stack.torch) and not torch.is_prerelease:
         target = _stack_like(like, str(torch), ctx)
-        stack, gpus = target.stack, " ".join(map(str, target.stack.gpus))
+        stack = target.stack
+        gpus = " ".join(map(str, target.stack.gpus))
         changes.append(f"Added {target.name}: Python {', '.join(stack.pythons)}; GPUs {gpus}.")
-        Locker(target, DEFAULT_PLATFORM, ctx).python(stack.pythons[0])  # which writes the stack
+        Locker(target, HOST_PLATFORM, ctx).python(stack.pythons[0])  # which writes the stack
     if target.name == DEFAULT_STACK:
         return changes
     for recipe_file in recipes_of(target):
         before = recipe_file.path.read_bytes()
         try:
-            if version := _add_pin(recipe_file, target, newest[recipe_file.name], ctx):
+            version = _add_pin(recipe_file, target, newest[recipe_file.name], ctx)
+            if version:
                 changes.append(f"Pinned {recipe_file.name} {version} for {target.name}.")
         except (BadInput, BuildFailed, FetchFailed) as error:
             if recipe_file.path.read_bytes() != before:  # the new pin could not be locked
@@ -94,19 +101,27 @@ def _stack_like(like: StackFile, torch: str, ctx: Context) -> StackFile:
     old = like.stack
     wheels = (file for file in project_files("torch", "wheel") if file.version == torch)
     tags = {tag for file in wheels for tag in parse_wheel_filename(file.filename)[3]}
-    tags = tags_for_machine(tags, DEFAULT_PLATFORM.machine)
-    if not (pythons := tuple(python for python in old.pythons if suits_python(tags, python))):
+    tags = tags_for_machine(tags, HOST_PLATFORM.machine)
+    pythons = tuple(python for python in old.pythons if suits_python(tags, python))
+    if not pythons:
         message = f"torch {torch} has no wheel for any Python of {like.name}."
         raise BadInput(message, "Add a newer Python to that stack.")
-    own = cuda_of(pypi.resolve([f"torch=={torch}"], pythons[0], DEFAULT_PLATFORM, ctx))
-    cuda = release_of(own) if own and Version(own).major != old.cuda_release[0] else old.cuda
+    torchs_cuda = cuda_of(pypi.resolve([f"torch=={torch}"], pythons[0], HOST_PLATFORM, ctx))
+    if torchs_cuda and Version(torchs_cuda).major != old.cuda_release[0]:
+        cuda = release_of(torchs_cuda)
+    else:
+        cuda = old.cuda
     kept = old.model_dump(include={"format", "gcc", "glibc", "base_image"})
     fields = kept | {"torch": torch, "pythons": pythons, "cuda": cuda, "gpus": old.gpus}
-    fields |= {"platform": old.platform} if old.platform else {}
+    if old.platform:
+        fields["platform"] = old.platform
     stack = validate(f"The stack for torch {torch}", fields, Stack)
     toolkit = known_toolkit(cuda)
     gpus = tuple(gpu for gpu in old.gpus if not why_not_compiled(gpu, stack, toolkit))
-    directory = user_dir("stacks") if is_installed_file(like.path) else like.path.parent
+    if is_installed_file(like.path):
+        directory = user_dir("stacks")
+    else:
+        directory = like.path.parent
     stack = stack.model_copy(update={"gpus": gpus})
     return StackFile(directory / f"{stack_name(stack)}.toml", stack)
 
@@ -116,8 +131,8 @@ def _lock_like(like: StackFile, target: StackFile, ctx: Context) -> list[str]:
     left = []
     for platform, recipe_file in product(PLATFORMS.values(), recipes_of(target)):
         for python in target.stack.pythons:
-            name = f"python{python}-{recipe_file.name}"
-            if any(each.lock_path(name, platform).exists() for each in (like, target)):
+            name = python_lock(python, recipe_file.name)
+            if any(LockStore(each, platform).path(name).exists() for each in (like, target)):
                 try:
                     make_plan(recipe_file, target, python=python, platform=platform)
                     Locker(target, platform, ctx, refresh_stale=True).locks(recipe_file, python)
@@ -133,20 +148,25 @@ def _add_pin(
     recipe_file: RecipeFile, target: StackFile, update: Update, ctx: Context
 ) -> str | None:
     """Pin a newer release for this torch and no older one, and return its version."""
-    recipe, torch = recipe_file.recipe, target.stack.torch
+    recipe = recipe_file.recipe
+    torch = target.stack.torch
     try:
-        old, version, torches = recipe.pin_for(target.stack), update.newest, f">={torch}"
+        old = recipe.pin_for(target.stack)
+        version = update.newest
+        torches = f">={torch}"
         if _is_tied(old):
             return None
     except NoPin:
         old = max(recipe.pin, key=lambda pin: Version(pin.version))
-        version, torches = _release_for_torch(recipe.project, target, ctx), f"=={torch}"
+        version = _release_for_torch(recipe.project, target, ctx)
+        torches = f"=={torch}"
     if not version or Version(version) <= Version(old.version):
         return None
     new = _pin_at(recipe_file, old, version, ctx)
     new = new.model_copy(update={"torch": torches, "unproven": True})
     document = _editable(recipe_file)
-    pins, place = cast(AoT, document["pin"]), recipe.pin.index(old)
+    pins = cast(AoT, document["pin"])
+    place = recipe.pin.index(old)
     if old.torch != torches:  # older stacks use it, and the first pin that suits is taken
         pins.insert(place, tomlkit.table())
         _fill(pins[place], new)
@@ -163,7 +183,7 @@ def _release_for_torch(project: str, target: StackFile, ctx: Context) -> str | N
     stack = target.stack
     with suppress(Unresolvable):
         wanted = [f"torch=={stack.torch}", project]
-        found = pypi.resolve(wanted, stack.pythons[0], DEFAULT_PLATFORM, ctx)
+        found = pypi.resolve(wanted, stack.pythons[0], HOST_PLATFORM, ctx)
         return next(each.version for each in found if each.name == canonicalize_name(project))
     return None
 
@@ -225,11 +245,15 @@ def _save_if_patches_apply(
 def _pin_at(recipe_file: RecipeFile, old: Pin, version: str, ctx: Context) -> Pin:
     kept = {"version": version, "git": old.git, "torch": old.torch, "cuda": old.cuda}
     project = recipe_file.recipe.project
-    if old.sdist_sha256 and (digest := download_sdist(project, version, None, ctx)):
+    digest = None
+    if old.sdist_sha256:
+        digest = download_sdist(project, version, None, ctx)
+    if digest:
         return Pin.model_validate(kept | {"sdist_sha256": digest})
     scratch = ctx.cache.directory("tmp")
     tags = list_tags(old.git, scratch) if old.git else []
-    if not (old.git and (tag := next((t for t in (f"v{version}", version) if t in tags), None))):
+    tag = next((name for name in (f"v{version}", version) if name in tags), None)
+    if not (old.git and tag):
         raise BadInput(f"{project} {version} has no sdist or tag.", "Move the pin by hand.")
     return Pin.model_validate(
         kept | {"tag": tag, "commit": store_ref(old.git, f"refs/tags/{tag}", tag, ctx).commit}

@@ -1,83 +1,19 @@
-"""The options that say what to build, and how."""
+"""The options that say how to build."""
 
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import Group, Parameter, validators
+from cyclopts import Group, Parameter
 
-from cuwheels.build import BuildOptions
+from cuwheels.build.options import BuildOptions
 from cuwheels.cache import Cache
-from cuwheels.catalog import DEFAULT_STACK
 from cuwheels.cli import options
 from cuwheels.cli.display import Display
-from cuwheels.compiler.remote import open_remote
+from cuwheels.compiler.remote.store import open_remote
 from cuwheels.context import Context
-from cuwheels.errors import BadInput
-from cuwheels.model.facts import driver_branch
-from cuwheels.planner import Request
-from cuwheels.platforms import DEFAULT_PLATFORM, parse_platforms
-from cuwheels.units import parse_size
-from cuwheels.userenv.environment import read_user_env
-
-
-@Parameter(name="*", group=Group("What to build", sort_key=1))
-@dataclass(frozen=True)
-class PlanFlags:
-    stack: Annotated[
-        tuple[str, ...],
-        Parameter(
-            help=f"A stack's name or file, or newest; repeat for more. Default: {DEFAULT_STACK}.",
-            env_var="CUWHEELS_STACK",
-        ),
-    ] = ()
-    python: Annotated[
-        tuple[str, ...],
-        Parameter(help="Python versions, such as 3.12,3.13. By default, the stack's first."),
-    ] = ()
-    platform: options.PlatformsOption = ()
-    archs: options.ArchsOption = None
-    variant: Annotated[str, Parameter(help="A named trim or extension of the recipe.")] = ""
-    ref: options.RefOption = None
-    source: Annotated[Path | None, Parameter(help="Build this local tree, as it is now.")] = None
-    env: Annotated[
-        str | None,
-        Parameter(
-            help="Build for the torch and Python of this interpreter, and for this machine's GPUs."
-        ),
-    ] = None
-    driver: Annotated[
-        str | None, Parameter(help="The oldest driver to run on, such as 550. It picks the CUDA.")
-    ] = None
-    build_number: Annotated[
-        int,
-        Parameter(
-            help="Lets a rebuild stand beside a published wheel of the same version.",
-            validator=validators.Number(gte=0),
-        ),
-    ] = 0
-
-    def request(self, recipes: Sequence[str], reads_variable: bool = True) -> Request:
-        platforms = parse_platforms(self.platform)
-        if self.env and platforms != [DEFAULT_PLATFORM]:
-            fix = "Leave out --platform, or else --env, --install and --quick."
-            raise BadInput(f"{self.env} runs on {DEFAULT_PLATFORM.name}.", fix)
-        return Request(
-            recipes,
-            self.stack,
-            self.python,
-            self.archs,
-            os.environ.get("TORCH_CUDA_ARCH_LIST") if reads_variable else None,
-            self.variant,
-            self.ref,
-            self.source,
-            read_user_env(self.env) if self.env else None,
-            self.build_number,
-            driver_branch(self.driver) if self.driver else None,
-            platforms,
-        )
+from cuwheels.plan.planner import Request
+from cuwheels.util import parse_size
 
 
 @Parameter(name="*", group=Group("How to build", sort_key=2))
@@ -86,7 +22,8 @@ class BuildFlags:
     out: Annotated[
         Path | None,
         Parameter(
-            help="Wheels go in a directory per stack here. Default: dist, or DIR/wheelhouse."
+            help="Where wheels go, in a directory for each stack. "
+            "Default: dist, or the --project's wheelhouse."
         ),
     ] = None
     runner: options.RunnerOption = "auto"
@@ -117,7 +54,9 @@ class BuildFlags:
     ] = None
 
     def context(self, display: Display) -> Context:
-        memory = parse_size(self.memory, "--memory") if self.memory else None
+        memory = None
+        if self.memory:
+            memory = parse_size(self.memory, "--memory")
         return Context(Cache.default(), display, self.offline, self.jobs, memory)
 
     def build_options(self, request: Request) -> BuildOptions:
@@ -133,4 +72,4 @@ class BuildFlags:
         )
 
 
-DEFAULT_PLAN_FLAGS, DEFAULT_BUILD_FLAGS = PlanFlags(), BuildFlags()
+DEFAULT_BUILD_FLAGS = BuildFlags()

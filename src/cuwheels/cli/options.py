@@ -5,8 +5,8 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from cuwheels.platforms import PLATFORMS
-from cuwheels.runners.runner import RunnerName
+from cuwheels.envs.runners.runner import RunnerName
+from cuwheels.model.platforms import PLATFORMS
 
 StackOption = Annotated[
     str,
@@ -14,7 +14,7 @@ StackOption = Annotated[
         help="A stack's name, or the path of its file.", env_var="CUWHEELS_STACK", show_default=True
     ),
 ]
-OwnStackOption = Annotated[
+WheelsStackOption = Annotated[
     str | None, Parameter(help="A stack's name or file. By default, the wheel's own.")
 ]
 PythonOption = Annotated[
@@ -79,7 +79,7 @@ ShardHoursOption = Annotated[
 JsonOption = Annotated[bool, Parameter(help="Print only JSON on standard output.")]
 ProjectOption = Annotated[
     Path | None,
-    Parameter(help="The CUDA extensions that this uv or pip project needs: a directory or a file."),
+    Parameter(help="A uv or pip project, as a directory or a file. Its CUDA extensions are built."),
 ]
 VerboseOption = Annotated[
     bool, Parameter(name=["--verbose", "-v"], help="Also show the build's log, as it is written.")

@@ -12,8 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from cuwheels.errors import CuwheelsError
-from cuwheels.findings import Finding
-from cuwheels.text import indented, one_line, printable
+from cuwheels.model.findings import Finding
+from cuwheels.util import indented, one_line, printable
 
 
 def show(text: str = "") -> None:
@@ -29,7 +29,10 @@ def show_table(rows: Iterable[Sequence[str]], indent: str = "  ") -> None:
     table = Table.grid(padding=(0, 2))
     for row in rows:
         table.add_row(*(Text(one_line(cell), overflow="fold") for cell in row))
-    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10**6
+    if sys.stdout.isatty():
+        columns = shutil.get_terminal_size().columns
+    else:
+        columns = 10**6
     for line in Console(width=columns - len(indent)).render_lines(table, pad=False):
         show(indent + "".join(piece.text for piece in line).rstrip())
 

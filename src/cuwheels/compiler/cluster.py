@@ -25,12 +25,12 @@ from cuwheels.compiler.wrapper.cuda_step import (
 )
 from cuwheels.compiler.wrapper.protocol import Files
 from cuwheels.context import Context, Events
+from cuwheels.envs.runners.runner import HostRunner, Job, Mount, Runner
+from cuwheels.envs.runners.sandbox import SandboxRunner
+from cuwheels.envs.toolchain import install_bubblewrap, install_cuda, real_tool, tool_digests
 from cuwheels.errors import needs_extra
 from cuwheels.fetch.settings import share_settings
 from cuwheels.model.lock import Lock, LockedToolkit
-from cuwheels.runners.runner import HostRunner, Job, Mount, Runner
-from cuwheels.runners.sandbox import SandboxRunner
-from cuwheels.toolchain import install_bubblewrap, install_cuda, real_tool, tool_digests
 
 RESOURCE = "memory"
 TIMEOUT_SECONDS = 10
@@ -63,7 +63,8 @@ def run_task(task: Task) -> TaskResult:
     share_settings()
     ctx = Context()
     with ctx.cache.in_use(), tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as scratch:
-        cuda, directory = install_cuda(LockedToolkit.of(task.toolchain), ctx), Path(scratch)
+        cuda = install_cuda(LockedToolkit.of(task.toolchain), ctx)
+        directory = Path(scratch)
         args, step = _lay_out(task, directory, tool_digests(cuda)[task.tool])
         env = {k: v for k, v in task.identity["environment"].items() if TUNING_VARIABLES.match(k)}
         env |= {"NVVMIR_LIBRARY_DIR": str(cuda / "nvvm/libdevice"), "LC_ALL": "C.UTF-8"}
@@ -99,12 +100,14 @@ def _run(runner: Runner, job: Job) -> tuple[TaskResult, int, Files]:
     ):
         tool = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)
         _, status, usage = os.wait4(tool.pid, 0)
-        code = tool.returncode = os.waitstatus_to_exitcode(status)
+        code = os.waitstatus_to_exitcode(status)
+        tool.returncode = code
         stdout.seek(0)
         stderr.seek(0)
         printed = {"stdout": stdout.read(), "stderr": stderr.read()}
     killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL)
-    seconds, cpu_seconds = time.monotonic() - started, usage.ru_utime + usage.ru_stime
+    seconds = time.monotonic() - started
+    cpu_seconds = usage.ru_utime + usage.ru_stime
     return TaskResult(None, killed, seconds, cpu_seconds, usage.ru_maxrss * 1024), code, printed
 
 
@@ -121,14 +124,17 @@ class Cluster:
         self._client = client
         self._events = events
         self._noted: set[str] = set()
-        self._largest, self._heard = 0, 0.0
+        self._largest = 0
+        self._heard = 0.0
 
     @property
     def largest(self) -> int:
         """The memory of the largest worker: 0 with no worker, or no word from the scheduler."""
-        return self._largest if time.monotonic() - self._heard < TIMEOUT_SECONDS else 0
+        if time.monotonic() - self._heard < TIMEOUT_SECONDS:
+            return self._largest
+        return 0
 
-    def look(self) -> None:
+    def poll(self) -> None:
         with suppress(Exception):  # a silent scheduler shows in `largest`
             workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
             usable = [worker for worker in workers if worker["resources"].get(RESOURCE)]
@@ -143,16 +149,18 @@ class Cluster:
             try:
                 answer = self._wait_for(task, memory)
             except Exception as error:  # whatever went wrong there, the step can run here
-                self.complain(f"a step failed there and runs here: {error!r:.200}")
+                self.warn_once(f"a step failed there and runs here: {error!r:.200}")
                 return None
             if answer and not (answer.killed and memory < largest):
                 return answer
-            memory *= 2 if answer else 1
-        self.complain("it has no worker now, so steps run here")
+            if answer:
+                memory *= 2
+        self.warn_once("it has no worker now, so steps run here")
         return None
 
-    def complain(self, problem: str) -> None:
-        if (kind := problem.partition(":")[0]) not in self._noted:
+    def warn_once(self, problem: str) -> None:
+        kind = problem.partition(":")[0]
+        if kind not in self._noted:
             self._noted.add(kind)
             self._events.warning(f"the cluster: {problem}.")
 
@@ -188,13 +196,14 @@ def connect_cluster(address: str, toolchain: Lock, events: Events) -> Iterator[C
     if client is None:
         yield None
         return
-    cluster, done = Cluster(client, toolchain, events), threading.Event()
+    cluster = Cluster(client, toolchain, events)
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(POLL_SECONDS):
-            cluster.look()
+            cluster.poll()
 
-    cluster.look()
+    cluster.poll()
     events.note(
         f'Cluster: {cluster.threads} threads on workers that have --resources "{RESOURCE}=BYTES".'
     )

@@ -10,15 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, TypeAdapter
+from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt
 
-from cuwheels.files import write_atomically
 from cuwheels.model.report import StepRun
-from cuwheels.units import GIB
+from cuwheels.util import GIB, write_atomically
 
 SECONDS_BETWEEN_SAVES = 5
 LONG_FILE_SECONDS = 30
-# Until one has been measured. The recipe's figure is for cicc, gcc and the linker.
+# The memory of a tool that has not been measured yet. cicc, gcc and ld take the recipe's figure.
 LIGHT_TOOLS = {"preprocess": GIB // 4, "fatbinary": GIB // 2, "cudafe++": GIB, "ptxas": GIB}
 Label = tuple[str, str, str]  # the tool, the source file and the target
 
@@ -37,7 +36,7 @@ class Cost(NamedTuple):
 
     @property
     def has_fall(self) -> bool:
-        """A fall in its last second is only the process ending."""
+        """Whether it frees most of its memory midway. A drop in its last second does not count."""
         return bool(self.memory) and min(self.later_seconds, self.growing_seconds) >= 1
 
     def merged(self, other: "Cost") -> "Cost":
@@ -48,7 +47,8 @@ class Cost(NamedTuple):
 
     @classmethod
     def of(cls, run: StepRun) -> "Cost":
-        seconds, later_seconds = round(run.cpu_seconds, 1), round(run.later_cpu_seconds, 1)
+        seconds = round(run.cpu_seconds, 1)
+        later_seconds = round(run.later_cpu_seconds, 1)
         return cls(run.peak_memory, seconds, run.later_memory, later_seconds)
 
 
@@ -57,14 +57,12 @@ class _Stored(BaseModel):
     steps: dict[str, dict[str, dict[str, Cost]]]
 
 
-_PEAKS = TypeAdapter(dict[str, dict[str, dict[str, int]]])
-
-
 class Costs:
     """One recipe's costs, by tool, source file and target. They are only hints."""
 
     def __init__(self, unknown_memory: int, path: Path | None = None) -> None:
-        self._unknown_memory, self._path = unknown_memory, path
+        self._unknown_memory = unknown_memory
+        self._path = path
         self._lock = threading.RLock()
         self._next_save = 0.0
         self._steps: dict[str, dict[str, dict[str, Cost]]] = defaultdict(dict)
@@ -74,11 +72,13 @@ class Costs:
     def expected(self, tool: str, source: str, target: str) -> Cost:
         """The step's own cost, or else that of the files whose names begin most like its own."""
         with self._lock:
-            if by_target := self._steps[tool].get(source):
+            by_target = self._steps[tool].get(source)
+            if by_target:
                 return by_target.get(target) or max(by_target.values())
             for group in reversed(_groups(tool, source)):
-                if similar := self._similar.get(group):
-                    # The upper quartile, so that one huge file does not speak for all.
+                similar = self._similar.get(group)
+                if similar:
+                    # The upper quartile, so that one huge file does not inflate every estimate.
                     return similar[3 * len(similar) // 4]
         return Cost(min(LIGHT_TOOLS.get(tool, self._unknown_memory), self._unknown_memory))
 
@@ -103,20 +103,12 @@ class Costs:
                 self.save()
 
     def merge(self, stored: bytes) -> None:
-        """Add what `to_bytes` wrote. Anything else is passed over."""
+        """Add what `to_bytes` wrote. Anything else is ignored."""
         with self._lock, suppress(ValueError):
             for tool, by_source in _Stored.model_validate_json(stored).steps.items():
                 for source, by_target in by_source.items():
                     for target, cost in by_target.items():
                         self._add((tool, source, target), cost)
-
-    def merge_peaks(self, stored: bytes) -> None:
-        """Add the memory peaks that an older cuwheels kept."""
-        with self._lock, suppress(ValueError):
-            for tool, by_source in _PEAKS.validate_json(stored).items():
-                for source, by_target in by_source.items():
-                    for target, peak in by_target.items():
-                        self._add((tool, source, target), Cost(peak))
 
     def to_bytes(self) -> bytes:
         """One line for each file of each tool, so that a shipped copy can be reviewed."""
@@ -137,7 +129,8 @@ class Costs:
         tool, source, target = label
         by_target = self._steps[tool].setdefault(source, {})
         old = by_target.get(target)
-        new = by_target[target] = cost.merged(old or cost)
+        new = cost.merged(old or cost)
+        by_target[target] = new
         if new != old:
             for similar in (self._similar[group] for group in _groups(tool, source)):
                 if old:

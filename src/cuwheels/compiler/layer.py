@@ -1,170 +1,177 @@
-"""Running a package's own build with every compiler behind the cache and the scheduler."""
+"""Putting a workspace's compilers behind the cache and the scheduler."""
 
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from cuwheels.compiler import wrapper
-from cuwheels.compiler.cluster import Cluster, connect_cluster
+from cuwheels.compiler.cluster import Cluster
 from cuwheels.compiler.costs import Costs
-from cuwheels.compiler.packs import COSTS_PREFIX
-from cuwheels.compiler.remote import Remote, RemoteCache
-from cuwheels.compiler.sample import Sample
+from cuwheels.compiler.remote.packs import COSTS_PREFIX
+from cuwheels.compiler.remote.store import RemoteCache
 from cuwheels.compiler.scheduler import Scheduler
-from cuwheels.compiler.server import SourceFile, StepServer, StepStats
+from cuwheels.compiler.server import SourceFile, StepServer
 from cuwheels.compiler.step_cache import STEP_KINDS, StepCache
 from cuwheels.compiler.wrapper.protocol import WrapperConfig
-from cuwheels.context import Context, Events, Progress
-from cuwheels.model.lock import Lock
-from cuwheels.plan import Plan
-from cuwheels.platforms import DEFAULT_PLATFORM
-from cuwheels.runners.guard import if_killed
-from cuwheels.runners.runner import FIXED_ROOT
-from cuwheels.runners.workspace import Workspace, site_packages
-from cuwheels.toolchain import gcc_digest, tool_digests
-from cuwheels.units import GIB
+from cuwheels.context import Context
+from cuwheels.envs.runners.guard import if_killed
+from cuwheels.envs.runners.runner import FIXED_ROOT
+from cuwheels.envs.runners.workspace import Workspace, site_packages
+from cuwheels.envs.toolchain import gcc_digest, tool_digests
+from cuwheels.model.platforms import HOST_PLATFORM, Platform
 
-# It would be a generated file's date. This is the date that every unpacked source has.
+# __TIMESTAMP__ would be the date of a generated file. This is the date of every unpacked source.
 FIXED_TIMESTAMP = ('-D__TIMESTAMP__="Tue Jan  1 00:00:00 1980"', "-Wno-builtin-macro-redefined")
-SECONDS_FOR_UPLOADS, SECONDS_FOR_UPLOADS_WHEN_STOPPED = 900, 30
 MOST_FILES_AHEAD = 64
-PROBE = """\
-#include <string>
-__global__ void fill(float *out) { out[threadIdx.x] = 1; }
-std::string launch(float *out) {
-    fill<<<1, 1>>>(out);
-    return cudaGetErrorString(cudaGetLastError());
-}
-"""
+SOCKET_NAME = "steps"
 
 
 @dataclass(frozen=True)
-class OtherMachines:
-    """What other machines do for this build."""
+class CompileSettings:
+    """What the compile layer needs to know of one build."""
 
+    name: str
+    """What its step costs are stored under."""
+    python: str
+    platform: Platform
+    step_memory: int
+    """The bytes to reserve for a step that has never been measured."""
+    shipped_costs: Path | None = None
+    """A directory that may hold step costs from another machine."""
+    owner: str | None = None
+    """If given, the results are cached for this package alone."""
+    use_cache: bool = True
+    has_kernels: bool = True
+    should_compile: Callable[[SourceFile], bool] | None = None
+    """If given, it says which files are compiled. The others become empty objects."""
+    # The rest changes the compilers' flags, as `WrapperConfig` describes.
+    nvcc_flags: Sequence[str] = ()
+    seeded: bool = False
+    line_info: bool = False
+    gencode: list[str] | None = None
+    ptx_from: dict[str, str] = field(default_factory=dict)
+    own_ptx: Sequence[str] = ()
+    cxx_standard: int | None = None
+    private_libstdcxx: bool = True
+
+
+@dataclass(frozen=True)
+class Services:
+    """The running things that a build's steps use. Several builds may share them."""
+
+    scheduler: Scheduler | None = None
+    """Without one, the build has this machine to itself."""
     remote: RemoteCache | None = None
     cluster: Cluster | None = None
-    share: list[str] | None = None
-    """If given, other machines compile every CUDA file but these."""
-
-    def leave_to_us(self, file: SourceFile) -> bool:
-        return self.share is None or not file.is_cuda or file.source in self.share
 
 
-@contextmanager
-def other_machines(
-    toolchain: Lock, remote: Remote | None, address: str | None, events: Events
-) -> Iterator[OtherMachines]:
-    shared = RemoteCache(remote, events.warning) if remote else None
-    seconds_for_uploads = SECONDS_FOR_UPLOADS_WHEN_STOPPED
-    try:
-        with connect_cluster(address, toolchain, events) if address else nullcontext() as cluster:
-            yield OtherMachines(shared, cluster)
-        seconds_for_uploads = SECONDS_FOR_UPLOADS
-    finally:
-        if shared:
-            shared.close(seconds_for_uploads)
+NO_SERVICES = Services()
 
 
 @contextmanager
 def compile_layer(
-    plan: Plan,
-    workspace: Workspace,
-    ctx: Context,
-    use_cache: bool = True,
-    others: OtherMachines | None = None,
-    rehearsal: Sample | None = None,
-    scheduler: Scheduler | None = None,
+    settings: CompileSettings, workspace: Workspace, ctx: Context, services: Services = NO_SERVICES
 ) -> Iterator[tuple[Workspace, StepServer]]:
     """Yield the workspace with the wrappers switched on, and the server behind them."""
-    others = others or OtherMachines()
-    digests = tool_digests(workspace.host_path("cuda")) | {
-        "host": gcc_digest(workspace.host_path("tools"))
-    }
-    if rehearsal:  # no result of it may be taken for a real one
-        digests = {tool: f"rehearsal {digest}" for tool, digest in digests.items()}
-    owner = None if plan.is_included_pin else plan.name
-    caches = {
-        kind: StepCache(ctx.cache.directory(kind), others.remote, kind, owner)
-        for kind in STEP_KINDS
-    }
-    words = plan.name, plan.variant, "rehearsal" if rehearsal else None, "json"
-    name = ".".join(filter(None, words))
-    costs = _known_costs(plan, name, ctx, others.remote)
+    remote = services.remote
+    costs_name = f"{settings.name}.json"
+    costs = _known_costs(costs_name, settings, ctx, remote)
     server = StepServer(
-        scheduler or Scheduler(ctx.limits.cores, ctx.limits.memory),
+        services.scheduler or Scheduler(ctx.limits.cores, ctx.limits.memory),
         costs,
-        caches if use_cache else {},
-        digests,
-        others.cluster,
-        rehearsal.takes if rehearsal else others.leave_to_us,
-        is_rehearsal=rehearsal is not None,
+        _step_caches(settings, ctx, remote),
+        _tool_digests(settings, workspace),
+        services.cluster,
+        settings.should_compile,
     )
-    prefix = workspace.mounts.get("prefix")
+    cores = ctx.limits.cores + (services.cluster.threads if services.cluster else 0)
+    jobs = str(parallel_jobs(cores, costs.has_long_files))
     # A socket's path may have only 108 bytes, so it cannot live in the cache.
     with (
         tempfile.TemporaryDirectory(prefix="cuwheels-") as socket_dir,
         if_killed("rm", "-r", socket_dir),
+        server.listening(Path(socket_dir, SOCKET_NAME)),
     ):
         workspace = workspace.with_dir("socket", Path(socket_dir))
-        config = WrapperConfig(
-            socket=str(workspace.container_path("socket") / "steps"),
-            use_cache=use_cache,
-            libdevice_dir=str(workspace.container_path("cuda") / "nvvm/libdevice"),
-            nvcc_flags=list(plan.nvcc_flags),
-            line_info=plan.recipe.cuda.line_info,
-            seeded=plan.stack.nvcc_has_seed,
-            host_flags=[*FIXED_TIMESTAMP, *_path_maps(workspace)],
-            fixed_dirs=_link_fixed_dirs(workspace, plan.python),
-            gencode=plan.gencode_flags if plan.recipe.cuda.replace_gencode else None,
-            baseline_marches=list(plan.platform.baseline_marches),
-            private_libstdcxx=not plan.recipe.is_torch,
-            ptx_from={real.digits: virtual.digits for real, virtual in plan.ptx_from.items()},
-            library_dirs=[str(prefix.inside / "lib")] if prefix else [],
-            moved_dirs=_moved_dirs(workspace),
-            cxx_standard=plan.recipe.build.cxx_standard,
-            has_kernels=rehearsal is None,
-            is_partial=rehearsal is not None or others.share is not None,
-        )
-        cores = ctx.limits.cores + (others.cluster.threads if others.cluster else 0)
-        jobs = str(open_files(cores, costs.has_long_files))
-        env = {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs}
+        workspace = _with_wrappers(workspace, _wrapper_config(settings, workspace))
+        workspace = workspace.with_env({"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs})
         try:
-            with server.listening(Path(socket_dir, "steps")):
-                yield _with_wrappers(workspace, config).with_env(env), server
+            yield workspace, server
         finally:
-            if others.remote and server.stats.steps_run:
-                others.remote.upload(COSTS_PREFIX + name, costs.to_bytes, replace=True)
+            if remote and server.stats.steps_run:
+                remote.upload(COSTS_PREFIX + costs_name, costs.to_bytes, replace=True)
 
 
-def open_files(cores: int, has_long_files: bool) -> int:
+def parallel_jobs(cores: int, has_long_files: bool) -> int:
     """How many files the build system is to compile at once.
 
     With more than there are cores, a step is always ready. Where files are known to be
     long, many more let the scheduler start the longest first.
     """
-    return cores + 2 + (min(3 * cores, MOST_FILES_AHEAD) if has_long_files else 0)
+    ahead = min(3 * cores, MOST_FILES_AHEAD) if has_long_files else 0
+    return cores + 2 + ahead
 
 
-def _known_costs(plan: Plan, name: str, ctx: Context, remote: RemoteCache | None) -> Costs:
-    """What is shipped beside the recipe, and what this and other machines have learned."""
-    costs = Costs(int(plan.recipe.cost.step_memory_gib * GIB), _costs_path(name, ctx))
-    for path in (plan.recipe_file.path.parent / "costs" / name, _costs_path(name, ctx)):
+def _known_costs(
+    name: str, settings: CompileSettings, ctx: Context, remote: RemoteCache | None
+) -> Costs:
+    """Merge the shipped costs with those that this and other machines have measured."""
+    costs_dir = ctx.cache.directory("costs")
+    costs = Costs(settings.step_memory, costs_dir / name)
+    for directory in filter(None, [settings.shipped_costs, costs_dir]):
         with suppress(OSError):
-            costs.merge(path.read_bytes())
-    with suppress(OSError):
-        costs.merge_peaks((ctx.cache.directory("") / "peaks" / name).read_bytes())
+            costs.merge((directory / name).read_bytes())
     if remote:
         costs.merge(remote.download(COSTS_PREFIX + name) or b"")
     return costs
 
 
-def _costs_path(name: str, ctx: Context) -> Path:
-    return ctx.cache.directory("costs") / name
+def _step_caches(
+    settings: CompileSettings, ctx: Context, remote: RemoteCache | None
+) -> dict[str, StepCache]:
+    if not settings.use_cache:
+        return {}
+    return {
+        kind: StepCache(ctx.cache.directory(kind), remote, kind, settings.owner)
+        for kind in STEP_KINDS
+    }
+
+
+def _tool_digests(settings: CompileSettings, workspace: Workspace) -> dict[str, str]:
+    digests = tool_digests(workspace.host_path("cuda"))
+    digests["host"] = gcc_digest(workspace.host_path("tools"))
+    if settings.has_kernels:
+        return digests
+    # Other keys keep a result that has no kernels from being taken for a real one.
+    return {tool: f"rehearsal {digest}" for tool, digest in digests.items()}
+
+
+def _wrapper_config(settings: CompileSettings, workspace: Workspace) -> WrapperConfig:
+    prefix = workspace.mounts.get("prefix")
+    return WrapperConfig(
+        socket=str(workspace.container_path("socket") / SOCKET_NAME),
+        use_cache=settings.use_cache,
+        libdevice_dir=str(workspace.container_path("cuda") / "nvvm/libdevice"),
+        nvcc_flags=list(settings.nvcc_flags),
+        line_info=settings.line_info,
+        seeded=settings.seeded,
+        host_flags=[*FIXED_TIMESTAMP, *_path_maps(workspace)],
+        fixed_dirs=_link_fixed_dirs(workspace, settings.python),
+        gencode=settings.gencode,
+        baseline_marches=list(settings.platform.baseline_marches),
+        private_libstdcxx=settings.private_libstdcxx,
+        ptx_from=settings.ptx_from,
+        own_ptx=list(settings.own_ptx),
+        library_dirs=[str(prefix.inside / "lib")] if prefix else [],
+        moved_dirs=_moved_dirs(workspace),
+        cxx_standard=settings.cxx_standard,
+        has_kernels=settings.has_kernels,
+        is_partial=settings.should_compile is not None,
+    )
 
 
 def _path_maps(workspace: Workspace) -> list[str]:
@@ -179,9 +186,10 @@ def _path_maps(workspace: Workspace) -> list[str]:
 
 
 def _moved_dirs(workspace: Workspace) -> dict[str, str]:
-    """A cross build's script names the headers and libraries of the Python that runs it."""
-    own, target = workspace.container_path("python"), workspace.target.inside
-    return {} if own == target else {str(own): str(target)}
+    """In a cross build, map the Python that runs the build script to the target's own."""
+    native = workspace.container_path("python")
+    target = workspace.target.inside
+    return {} if native == target else {str(native): str(target)}
 
 
 def _link_fixed_dirs(workspace: Workspace, python: str) -> dict[str, str]:
@@ -200,98 +208,17 @@ def _link_fixed_dirs(workspace: Workspace, python: str) -> dict[str, str]:
 
 def _with_wrappers(workspace: Workspace, config: WrapperConfig) -> Workspace:
     """Put the wrappers' code in the work directory, and run each command under their server."""
-    here, there = (
-        workspace.host_path("work") / "wrapper",
-        workspace.container_path("work") / "wrapper",
-    )
-    code = shutil.ignore_patterns("__pycache__")
+    outside = workspace.host_path("work") / "wrapper"
+    inside = workspace.container_path("work") / "wrapper"
+    bytecode = shutil.ignore_patterns("__pycache__")
     shutil.copytree(
-        Path(wrapper.__file__).parent, here / "wrapper", ignore=code, dirs_exist_ok=True
+        Path(wrapper.__file__).parent, outside / "wrapper", ignore=bytecode, dirs_exist_ok=True
     )
-    (here / "config.json").write_text(json.dumps(asdict(config)))
-    (here / "__main__.py").write_text(
-        f"from wrapper.fork_server import main\nmain({str(there)!r})\n"
+    (outside / "config.json").write_text(json.dumps(asdict(config)))
+    (outside / "__main__.py").write_text(
+        f"from wrapper.fork_server import main\nmain({str(inside)!r})\n"
     )
-    if not (here / "client").exists():
-        gcc = workspace.container_path("tools") / f"bin/{DEFAULT_PLATFORM.triplet}-gcc"
+    if not (outside / "client").exists():
+        gcc = workspace.container_path("tools") / f"bin/{HOST_PLATFORM.triplet}-gcc"
         workspace.run("The toolchain probe", gcc, "wrapper/client.c", "-o", "client", cwd="wrapper")
-    return replace(workspace, launcher=(workspace.python, "-IS", there))
-
-
-def run_package_build(
-    plan: Plan,
-    workspace: Workspace,
-    server: StepServer,
-    events: Events,
-    files: int | None = None,
-    probes: bool = True,
-) -> list[Path]:
-    """Return upstream's own wheels. `files` is how many are compiled, if not all."""
-    if plan.before:
-        (workspace.host_path("work") / "before.py").write_bytes(plan.before)
-    if probes:
-        events.stage("probe toolchain")
-        _probe(plan, workspace)
-    if server.is_rehearsal:  # the recipe's figures and the journal are about real compiles
-        server.stats = StepStats()
-    else:
-        server.stats = StepStats(journal=workspace.log.with_suffix(".runs.jsonl"))
-        files = files or plan.recipe.cost.kernel_files
-    events.stage("compile")
-    what, work = f"The build of {plan.name}", workspace.container_path("work")
-
-    def tick() -> None:
-        events.progress(_progress(plan, server, files))
-
-    if plan.before:
-        workspace.run(what, workspace.python, work / "before.py", tick=tick, cwd="src")
-    build = ["-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
-    for setting in plan.recipe.build.settings:
-        build.append(
-            f"--config-setting={plan.expand(setting, workspace.path_placeholders(plan.python))}"
-        )
-    for project in plan.recipe.build.projects:
-        directory = Path("src", project)
-        workspace.run(
-            what, workspace.python, *build, "--outdir", work / "raw", directory, tick=tick
-        )
-    return sorted(workspace.host_path("work").glob("raw/*.whl"))
-
-
-def _probe(plan: Plan, workspace: Workspace) -> None:
-    """Compile one small kernel, so that a wrong toolchain, target or flag shows in seconds."""
-    (workspace.host_path("work") / "probe.cu").write_text(PROBE)
-    what = "The toolchain probe"
-    nvcc, libraries = (
-        workspace.container_path("cuda") / "bin/nvcc",
-        workspace.container_path("cuda") / "lib64",
-    )
-    compile_flags = [*plan.gencode_flags, "-Xcompiler=-fPIC", "-MD", "-MF", "probe.d"]
-    workspace.run(what, nvcc, *compile_flags, "-c", "probe.cu", "-o", "cuwheels-probe.o")
-    link_flags = ["-shared", "-Wl,--no-undefined", f"-L{libraries}", "-lcudart"]
-    workspace.run(
-        what, workspace.env["CXX"], "cuwheels-probe.o", *link_flags, "-o", "cuwheels-probe.so"
-    )
-
-
-def _progress(plan: Plan, server: StepServer, files: int | None) -> Progress:
-    stats, scheduler = server.stats, server.scheduler
-    done, total, seconds_left = stats.steps_run + stats.steps_cached, None, None
-    if files:
-        total = max(done, files * plan.steps_per_file)
-        part = files / (plan.recipe.cost.kernel_files or files)
-        expected = plan.cpu_minutes and plan.cpu_minutes * 60 * part
-        cores = server.cluster.threads if server.cluster else 0
-        seconds_left = stats.seconds_left(total, cores or scheduler.cores, expected)
-    running, memory = scheduler.load()
-    return Progress(
-        done,
-        total,
-        stats.steps_cached,
-        running,
-        memory,
-        scheduler.memory,
-        seconds_left,
-        stats.host_files,
-        scheduler.files_in_hand(),
-    )
+    return replace(workspace, launcher=(workspace.python, "-IS", inside))

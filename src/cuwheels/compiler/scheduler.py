@@ -45,8 +45,8 @@ class Claim:
     """When it gave back most of its memory, as cicc does at the end of its C++ front end."""
     neighbours: int = 0
     """The most other runs that it has shared the machine with."""
-    passed: "Claim | None" = None
-    """The waiting run that it was let past."""
+    overtook: "Claim | None" = None
+    """The waiting run that it was started ahead of."""
     is_preempted: bool = False
 
     @property
@@ -85,9 +85,11 @@ class Claim:
 
     def retry(self, peak: int) -> "Claim":
         """The next try of a run that was stopped, or that the kernel killed."""
-        least, neighbours = max(self.least, int(HEADROOM * peak)), self.max_neighbours
+        least = max(self.least, int(HEADROOM * peak))
+        neighbours = self.max_neighbours
         if not self.is_preempted:
-            least, neighbours = max(self.least, 2 * peak), self.neighbours // 2
+            least = max(self.least, 2 * peak)
+            neighbours = self.neighbours // 2
         return Claim(self.label, self.costs, self.on_start, self.rank, least, neighbours)
 
 
@@ -97,7 +99,7 @@ def rank_of(costs: Costs, source: str, first_seen: float) -> float:
 
 
 def highest_sum(claims: list[Claim]) -> int:
-    """The most memory that they will use at once. That is just before one of them falls."""
+    """The most memory that the runs will use at once, which is just before one of them falls."""
     growing = [claim for claim in claims if claim.is_growing]
     steady = sum(claim.reserved for claim in claims if not claim.is_growing)
     sums = (sum(c.memory_in(at) for c in growing) for at in {c.seconds_to_fall for c in growing})
@@ -108,7 +110,9 @@ class Scheduler:
     def __init__(
         self, cores: int, memory: int, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.cores, self.memory, self.clock = cores, memory, clock
+        self.cores = cores
+        self.memory = memory
+        self.clock = clock
         self._lock = threading.Lock()
         self._waiting: dict[str, list[Claim]] = defaultdict(list)
         self._running: list[Claim] = []
@@ -129,11 +133,13 @@ class Scheduler:
     def may_continue(self, claim: Claim, used: int) -> bool:
         """Record a run's memory. When the sum is too high, one run has to give way."""
         with self._lock:
-            claim.used, claim.highest = used, max(claim.highest, used)
+            claim.used = used
+            claim.highest = max(claim.highest, used)
             # A dip before the expected peak is not the fall that follows it.
             has_peaked = claim.highest > claim.expected.memory / 4
             if claim.fell_at is None and has_peaked and used < claim.highest / 2:
-                claim.fell_at, claim.highest = self.clock(), used
+                claim.fell_at = self.clock()
+                claim.highest = used
                 self._admit()
             elif self._blocked and claim.is_growing and self.clock() >= self._next_forecast:
                 self._next_forecast = self.clock() + SECONDS_BETWEEN_FORECASTS
@@ -149,7 +155,7 @@ class Scheduler:
         with self._lock:
             return len(self._running), sum(claim.used for claim in self._running)
 
-    def files_in_hand(self) -> tuple[str, ...]:
+    def current_files(self) -> tuple[str, ...]:
         with self._lock:
             return tuple(dict.fromkeys(claim.label[1] for claim in self._running))
 
@@ -167,10 +173,10 @@ class Scheduler:
             claim.on_start()
 
     def _next(self) -> Claim | None:
-        """The first in line if it fits, or else one that may pass it.
+        """Pick the first run in line if it fits, or else one that may overtake it.
 
-        Those that pass must together leave room for it, or be expected to end before it could
-        start. So it waits only for about as long as the runs that were there before it take.
+        Those that overtake must together leave room for it, or be expected to end before it could
+        start. So it waits only about as long as the runs that started before it take.
         """
         line = [claim for queue in self._waiting.values() for claim in queue[:LOOKAHEAD]]
         if not line:
@@ -183,17 +189,17 @@ class Scheduler:
             self._blocked = None
             return first
         self._blocked = first
-        passers = [claim for claim in self._running if claim.passed is first]
-        if first.max_neighbours is not None and len(passers) >= first.max_neighbours:
+        overtakers = [claim for claim in self._running if claim.overtook is first]
+        if first.max_neighbours is not None and len(overtakers) >= first.max_neighbours:
             return None
-        spare = self.memory - first.reserved - sum(claim.reserved for claim in passers)
+        spare = self.memory - first.reserved - sum(claim.reserved for claim in overtakers)
         free = self.memory - highest_sum(self._running)
         wait = min(claim.seconds_left(self.clock()) for claim in self._running)
         for claim in line:
             if claim is first or not self._fits(claim, free):
                 continue
             if claim.reserved <= spare or 0 < claim.expected.seconds < wait:
-                claim.passed = first
+                claim.overtook = first
                 return claim
         return None
 

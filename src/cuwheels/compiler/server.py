@@ -1,4 +1,4 @@
-"""Answering the wrappers from outside the sandbox: the cache, a cluster, then the scheduler."""
+"""The server behind the wrappers. It runs outside the sandbox, with the cache and the scheduler."""
 
 import json
 import socketserver
@@ -16,13 +16,12 @@ from cuwheels.compiler.scheduler import HEADROOM, Claim, Scheduler, rank_of
 from cuwheels.compiler.step_cache import StepCache, owned_key, pack_entry, step_key, unpack_entry
 from cuwheels.compiler.wrapper.protocol import Connection, Files
 from cuwheels.errors import BuildFailed
-from cuwheels.model.report import StepRun
-from cuwheels.units import GIB
+from cuwheels.model.report import DEVICE_TOOLS, StepRun
+from cuwheels.util import GIB
 
-DEVICE_TOOLS = ("cicc", "ptxas")
 JOURNAL_FORMAT = 1
 MOST_CONNECTIONS = 2**16
-Record = Callable[[StepRun], None]
+RecordRun = Callable[[StepRun], None]
 
 
 @dataclass(frozen=True)
@@ -72,10 +71,12 @@ class StepStats:
         """Estimate the time left, assuming that no further step is cached."""
         if self.steps_cached and not self.steps_run:  # that would promise hours for a relink
             return None
-        measured, count = sum(run.seconds for run in self.runs), self.steps_run
+        measured = sum(run.seconds for run in self.runs)
+        count = self.steps_run
         if expected_seconds:
             weight = min(total, 8)
-            measured, count = measured + weight * expected_seconds / total, count + weight
+            measured += weight * expected_seconds / total
+            count += weight
         remaining = max(0, total - self.steps_run - self.steps_cached)
         return remaining * measured / count / cores if count else None
 
@@ -88,9 +89,8 @@ class StepServer:
     """By kind; empty if nothing is to be cached."""
     tool_digests: dict[str, str]
     cluster: Cluster | None = None
-    takes: Callable[[SourceFile], bool] = lambda file: True
-    """In a shard or a rehearsal, which files are compiled."""
-    is_rehearsal: bool = False
+    should_compile: Callable[[SourceFile], bool] | None = None
+    """If given, it says which files are compiled."""
     stats: StepStats = field(default_factory=StepStats)
     failure: OSError | None = None
     """An error of the cache's disk. The wrapper only sees us hang up, and so fails the build."""
@@ -128,7 +128,8 @@ class StepServer:
 
     def _answer(self, wrapper: Connection) -> None:
         request = wrapper.receive()
-        stats, answer = self.stats, {}
+        stats = self.stats
+        answer = {}
         match request["kind"]:
             case "request":
                 self._serve(wrapper, request)
@@ -137,7 +138,7 @@ class StepServer:
                 stats.processors.setdefault(request["option"], request["source"])
             case "file":
                 file = SourceFile(**request["file"])
-                answer["is_taken"] = self.takes(file)
+                answer["is_taken"] = self.should_compile is None or self.should_compile(file)
                 if not answer["is_taken"]:
                     stats.left_out.append(file.source)
             case "link":
@@ -149,25 +150,30 @@ class StepServer:
         wrapper.send("noted", None, **answer)
 
     def _serve(self, wrapper: Connection, request: dict[str, Any]) -> None:
-        label, identity = (
-            (request["tool"], Path(request["path"]).name, request["target"]),
-            request["identity"],
-        )
+        label = (request["tool"], Path(request["path"]).name, request["target"])
+        identity = request["identity"]
         self._first_seen.setdefault(request["path"], self.scheduler.clock())
         key = identity and step_key(self.tool_digests[request["tool"]], identity)
         is_device = request["tool"] in DEVICE_TOOLS
         cache = self.caches.get("steps" if is_device else "objects")
-        if key and cache and (found := cache.find(key)):
+        found = cache.find(key) if key and cache else None
+        if found:
             self.stats.add(StepRun(*label, cached=True, key=found.key, copy_key=found.copy_key))
             wrapper.send("cached", found.files)
             return
-        # Tests of the compiler are tiny and come first, so they must not speak for the package.
-        add = self.stats.add if request.get("is_compiler_test") else self._record
+        # Leave configure probes out of the cost estimates.
+        if request.get("is_compiler_test"):
+            add = self.stats.add
+        else:
+            add = self._record
 
         def record(run: StepRun) -> None:
             add(replace(run, key=key and owned_key(key, cache.owner if cache else None)))
 
-        if key and is_device and (files := self._on_cluster(wrapper, label, key, identity, record)):
+        files = None
+        if key and is_device:
+            files = self._on_cluster(wrapper, label, key, identity, record)
+        if files:
             if cache:
                 cache.put(key, files)
             wrapper.send("cached", files)
@@ -185,28 +191,46 @@ class StepServer:
         wrapper.send("done", text=text)
 
     def _on_cluster(
-        self, wrapper: Connection, label: Label, key: str, identity: dict[str, Any], record: Record
+        self,
+        wrapper: Connection,
+        label: Label,
+        key: str,
+        identity: dict[str, Any],
+        record: RecordRun,
     ) -> Files | None:
         """Try a step on the cluster. One that fails runs here, where its error shows the source."""
         if not self.cluster or identity["folder"]:  # line information needs the working directory
             return None
         wrapper.send("inputs")
-        sent, asked = wrapper.receive(), self._clock()
+        sent = wrapper.receive()
+        asked = self._clock()
         inputs = pack_entry(key, sent.pop("files"))
         task = Task(self.cluster.toolchain, label[0], key, identity, sent["names"], inputs)
         answer = self.cluster.run(task, int(HEADROOM * self.costs.expected(*label).memory))
-        files = unpack_entry(key, answer.entry) if answer and answer.entry else None
+        files = None
+        if answer and answer.entry:
+            files = unpack_entry(key, answer.entry)
         if answer and files:
             started = max(asked, self._clock() - answer.seconds)
-            cost = answer.seconds, answer.cpu_seconds, answer.peak_memory
-            record(StepRun(*label, False, *cost, 0, started, started - asked, True))
+            run = StepRun(
+                *label,
+                seconds=answer.seconds,
+                cpu_seconds=answer.cpu_seconds,
+                peak_memory=answer.peak_memory,
+                started=started,
+                waited=started - asked,
+                on_cluster=True,
+            )
+            record(run)
         return files
 
     def _run(
-        self, wrapper: Connection, label: Label, rank: float, record: Record
+        self, wrapper: Connection, label: Label, rank: float, record: RecordRun
     ) -> dict[str, Any]:
         """Run a tool, and again if it is stopped or killed for memory while others run."""
-        turn, retries, asked = threading.Semaphore(0), 0, self._clock()
+        turn = threading.Semaphore(0)
+        retries = 0
+        asked = self._clock()
         claim = Claim(label, self.costs, turn.release, rank)
         while True:
             self.scheduler.submit(claim)
@@ -229,8 +253,14 @@ class StepServer:
         return result
 
     def _measured(self, claim: Claim, result: dict[str, Any]) -> StepRun:
-        now, cpu_seconds = self.scheduler.clock(), result["cpu_seconds"]
-        run = StepRun(*claim.label, False, now - claim.started, cpu_seconds, result["peak_memory"])
+        now = self.scheduler.clock()
+        cpu_seconds = result["cpu_seconds"]
+        run = StepRun(
+            *claim.label,
+            seconds=now - claim.started,
+            cpu_seconds=cpu_seconds,
+            peak_memory=result["peak_memory"],
+        )
         if claim.fell_at is None:
             return run
         later = cpu_seconds * (now - claim.fell_at) / run.seconds

@@ -13,9 +13,9 @@ from rattler.install import InstallerReporter
 from cuwheels.cache import has_files
 from cuwheels.context import Context, Events
 from cuwheels.errors import FetchFailed
-from cuwheels.files import remove_tree
 from cuwheels.model.lock import CondaPackage
-from cuwheels.platforms import Platform
+from cuwheels.model.platforms import Platform
+from cuwheels.util import remove_tree
 
 _NETWORK_FIX = "Check the network and your proxy and CA settings, or set CUWHEELS_CONDA_CHANNEL."
 
@@ -79,10 +79,11 @@ def install(
 
 
 class _Downloads(InstallerReporter):
-    """Adds up the downloads that rattler runs side by side."""
+    """Adds up the downloads that rattler runs in parallel."""
 
     def __init__(self, events: Events) -> None:
-        self._events, self._numbers = events, itertools.count()
+        self._events = events
+        self._numbers = itertools.count()
         self._sizes: dict[int, tuple[int, int]] = {}
 
     def on_download_start(self, cache_entry: int) -> int:

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from cuwheels.errors import BadInput, FetchFailed
 from cuwheels.fetch.http import retried
-from cuwheels.files import atomic_path, write_atomically
-from cuwheels.text import without_logins
+from cuwheels.util import atomic_path, without_logins, write_atomically
 
 # Personal settings that would change the files that are checked out.
 NEUTRAL_CHECKOUT = (
@@ -90,7 +89,8 @@ def export_ref(url: str, ref: str, destination: Path) -> str:
         if not re.fullmatch("[0-9a-f]{40}", ref):
             names = [f"refs/{kind}{ref}" for kind in ("", "tags/", "tags/v", "heads/")] + [ref]
             listed = _checked(clone, url, "ls-remote", "origin", *names, retry=True).split()
-            if not (known := [name for name in names if name in listed[1::2]]):
+            known = [name for name in names if name in listed[1::2]]
+            if not known:
                 raise BadInput(
                     f"{url} has no ref '{ref}'.",
                     "Give a version, tag or branch, a full 40-digit commit, or pull/NUMBER/head.",
@@ -132,7 +132,8 @@ def _check_out_submodules(clone: Path, url: str) -> None:
     for path in _submodule_paths(clone, url):
         # Without --force, a clone that an earlier try left empty can pass as up to date.
         update = ["submodule", "update", "--init", "--force"]
-        only, submodule = ["--", f":(literal){path}"], clone / path
+        only = ["--", f":(literal){path}"]
+        submodule = clone / path
         try:
             _checked(clone, url, *update, "--depth=1", *only)
         except _GitFailed:  # some servers have no shallow clones, or give no commit by its id

@@ -1,4 +1,7 @@
-"""The one downloader, and the one policy for retrying what the network breaks."""
+"""The one downloader, and the one policy for retrying what the network breaks.
+
+The network's libraries are imported where they are used, so that `plan` starts quickly.
+"""
 
 import shutil
 from collections.abc import Callable, Iterable
@@ -8,16 +11,11 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-import requests
-import tenacity
-
 from cuwheels.context import Events
 from cuwheels.errors import FetchFailed
 from cuwheels.fetch.settings import package_index
-from cuwheels.files import file_digest
 from cuwheels.model.base import as_version
-from cuwheels.text import without_logins
-from cuwheels.units import MIB
+from cuwheels.util import MIB, file_digest, without_logins
 
 if TYPE_CHECKING:
     import pypi_simple
@@ -31,6 +29,8 @@ T = TypeVar("T")
 
 def retried(attempt: Callable[[], T], on: type[Exception]) -> T:
     """Call `attempt` until it works. urllib3's Retry covers neither git nor a cut download."""
+    import tenacity
+
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(on),
         stop=tenacity.stop_after_attempt(len(RETRY_PAUSES) + 1),
@@ -39,8 +39,9 @@ def retried(attempt: Callable[[], T], on: type[Exception]) -> T:
     )(attempt)
 
 
-def download(url: str, path: Path, what: str, events: Events | None = None) -> str:
-    """Copy an http(s) or file URL to `path`, and return its sha256. Errors call it `what`."""
+def download(url: str, path: Path, description: str, events: Events | None = None) -> str:
+    """Copy an http(s) or file URL to `path`, and return its sha256. Errors use `description`."""
+    import requests
 
     def attempt() -> None:
         with requests.get(url, stream=True, timeout=TIMEOUT) as response, path.open("wb") as file:
@@ -49,19 +50,25 @@ def download(url: str, path: Path, what: str, events: Events | None = None) -> s
             for chunk in response.iter_content(MIB):
                 file.write(chunk)
                 if events:
-                    events.download(what, file.tell(), int(size) if size.isdecimal() else None)
+                    events.download(
+                        description, file.tell(), int(size) if size.isdecimal() else None
+                    )
 
     if url.startswith("file:"):
         shutil.copyfile(local_path(url), path)
     else:
-        _requested(what, attempt)
+        _requested(description, attempt)
     return file_digest(path)
 
 
-def read_url(url: str, what: str) -> bytes | None:
-    """A small file, or None if there is none."""
+def read_url(url: str, description: str) -> bytes | None:
+    """Read a small file, or return None if there is none."""
+    import requests
+
     if url.startswith("file:"):
-        return local_path(url).read_bytes() if local_path(url).exists() else None
+        if not local_path(url).exists():
+            return None
+        return local_path(url).read_bytes()
 
     def attempt() -> bytes | None:
         response = requests.get(url, timeout=TIMEOUT)
@@ -70,7 +77,7 @@ def read_url(url: str, what: str) -> bytes | None:
         response.raise_for_status()
         return response.content
 
-    return _requested(what, attempt)
+    return _requested(description, attempt)
 
 
 def local_path(url: str) -> Path:
@@ -81,7 +88,8 @@ def project_files(
     name: str, kind: str | None, index_url: str | None = None
 ) -> "list[pypi_simple.DistributionPackage]":
     """The "sdist" or "wheel" files, or all, that an index lists; by default, the user's index."""
-    import pypi_simple  # it is slow to import, and a build with its sources at hand needs none
+    import pypi_simple
+    import requests
 
     url = index_url or package_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT
 
@@ -104,16 +112,18 @@ def released_versions(project: str, kind: str | None = None) -> list[str]:
 
 
 def newest_of(texts: Iterable[str]) -> str | None:
-    """The newest release, or else the newest pre-release. What is no version is passed over."""
+    """The newest release, or else the newest pre-release. Other texts are ignored."""
     versions = {text: version for text in texts if (version := as_version(text))}
     return max(versions, key=lambda t: (not versions[t].is_prerelease, versions[t]), default=None)
 
 
-def _requested(what: str, attempt: Callable[[], T]) -> T:
+def _requested(description: str, attempt: Callable[[], T]) -> T:
+    import requests
+
     try:
         return retried(attempt, on=requests.RequestException)
     except requests.RequestException as error:
         raise FetchFailed(
-            f"Could not download {what}: {without_logins(str(error))}",
+            f"Could not download {description}: {without_logins(str(error))}",
             "Check the network and your index, proxy and CA settings, then run again.",
         ) from None

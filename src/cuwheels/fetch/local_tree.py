@@ -1,13 +1,13 @@
-"""Telling a local project's source files from what earlier builds and tools left in it."""
+"""Telling a local project's source files from the output of earlier builds and tools."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cuwheels.catalog import LOCK_DIR
 from cuwheels.errors import BadInput
 from cuwheels.fetch.git import git
+from cuwheels.model.lock import LOCK_DIR
 from cuwheels.model.report import REPORT_SUFFIX
 
 # A directory that holds one of these is an environment, a build directory or a cache.
@@ -30,7 +30,8 @@ class LocalTree:
 
 def read_tree(root: Path) -> LocalTree:
     """List a project's sources. What git tracks or an sdist lists counts, whatever its name."""
-    tree, left_out = LocalTree(root), set()
+    tree = LocalTree(root)
+    left_out = set()
     outputs: dict[Path, bool] = {}
     for path, is_declared in sorted(_candidates(root, _is_in_git(root))):
         if path.is_relative_to(root / LOCK_DIR):  # a build writes it, and would change the next

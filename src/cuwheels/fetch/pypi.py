@@ -22,9 +22,8 @@ from cuwheels.errors import CuwheelsError, DiskFull, FetchFailed, Unresolvable
 from cuwheels.fetch.http import download
 from cuwheels.fetch.settings import package_index, uv_network_settings
 from cuwheels.model.lock import OLDEST_GLIBC, PypiPackage, TorchSource
-from cuwheels.platforms import Platform
-from cuwheels.text import without_logins
-from cuwheels.units import parse_size
+from cuwheels.model.platforms import Platform
+from cuwheels.util import parse_size, without_logins
 
 FROM_PYPI = TorchSource()
 # By what uv prints. The first that matches counts.
@@ -89,11 +88,14 @@ def pylock_packages(
     lines = [_located(text, Requirement(text).name, torch) for text in requirements]
     with tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as scratch:
         command = ["compile", "-", "--format", "pylock.toml"]
-        excluded = [f"{name}\n" for name in (*without, *(["torch"] if torch.is_built else []))]
+        excluded = [f"{name}\n" for name in without]
+        if torch.is_built:
+            excluded.append("torch\n")
         constraints = [*pins, *(f"{text}\n" for text in limits)]
         for option, entries in {"constraint": constraints, "excludes": excluded}.items():
-            Path(scratch, f"{option}.txt").write_text("".join(entries))
-            command += [f"--{option}", f"{scratch}/{option}.txt"] if entries else []
+            if entries:
+                Path(scratch, f"{option}.txt").write_text("".join(entries))
+                command += [f"--{option}", f"{scratch}/{option}.txt"]
         command += [
             "--python",
             sys.executable,
@@ -133,12 +135,15 @@ def install(
         "--no-deps",
         *_for_platform(platform, glibc),
     ]
-    command += ["--python", str(python), *(["--target", str(target)] if target else [])]
+    command += ["--python", str(python)]
+    if target:
+        command += ["--target", str(target)]
     command += _indexes(torch, pinned=True)
     # uv links a download's files as they are, even if a purge has taken some.
     try:
         run_uv(command, ctx, "\n".join(lines))
-        damaged = _damaged([target] if target else python.parents[1].glob("lib/*/site-packages"))
+        directories = [target] if target else python.parents[1].glob("lib/*/site-packages")
+        damaged = _damaged(directories)
     except DamagedDownload:
         damaged = [package.name for package in packages]
     if damaged:
@@ -155,8 +160,8 @@ def _damaged(directories: Iterable[Path]) -> list[str]:
             rows = csv.reader((package.read_text("RECORD") or "").splitlines())
             # Two packages may share a file, so its size proves nothing.
             files = (row[0] for row in rows if row and not row[0].endswith((".pyc", "/")))
-            is_uvs = (package.read_text("INSTALLER") or "").strip() == "uv"
-            if is_uvs and not all(os.path.lexists(directory / file) for file in files):
+            installed_by_uv = (package.read_text("INSTALLER") or "").strip() == "uv"
+            if installed_by_uv and not all(os.path.lexists(directory / file) for file in files):
                 names.add(package.name)
     return sorted(names)
 
@@ -187,7 +192,9 @@ def _for_platform(platform: Platform, glibc: str) -> list[str]:
 
 
 def _located(requirement: str, name: str, torch: TorchSource) -> str:
-    return f"torch @ {torch.wheel}" if name == "torch" and torch.wheel else requirement
+    if name == "torch" and torch.wheel:
+        return f"torch @ {torch.wheel}"
+    return requirement
 
 
 def _indexes(torch: TorchSource, pinned: bool) -> list[str]:
@@ -197,7 +204,9 @@ def _indexes(torch: TorchSource, pinned: bool) -> list[str]:
     few stale versions of common ones.
     """
     strategy = "unsafe-best-match" if pinned else "first-index"
-    return ["--index", torch.index, "--index-strategy", strategy] if torch.index else []
+    if not torch.index:
+        return []
+    return ["--index", torch.index, "--index-strategy", strategy]
 
 
 def _files(package: dict[str, Any]) -> list[dict[str, Any]]:
@@ -218,10 +227,13 @@ def run_uv(
     group: str = "pip",
     is_locked: bool = True,
 ) -> str:
-    own = {"UV_CACHE_DIR": str(ctx.cache.directory("uv")), "UV_LINK_MODE": "hardlink"}
-    if index := package_index():
-        own["UV_DEFAULT_INDEX"] = index
-    options = ["--color", "never", "--offline"] if ctx.offline else ["--color", "never"]
+    variables = {"UV_CACHE_DIR": str(ctx.cache.directory("uv")), "UV_LINK_MODE": "hardlink"}
+    index = package_index()
+    if index:
+        variables["UV_DEFAULT_INDEX"] = index
+    options = ["--color", "never"]
+    if ctx.offline:
+        options.append("--offline")
     with (
         uv_network_settings() if is_locked else nullcontext(dict(os.environ)) as env,
         tempfile.TemporaryFile("w+") as given,
@@ -234,7 +246,7 @@ def run_uv(
             stdin=given,
             stdout=output,
             stderr=subprocess.PIPE,
-            env=env | own,
+            env=env | variables,
             cwd=ctx.cache.directory("tmp"),  # away from whatever project the user stands in
             text=True,
         ) as process:
@@ -253,11 +265,14 @@ def run_uv(
 
 def _counting_downloads(lines: Iterable[str], events: Events) -> Iterator[str]:
     """Report uv's large downloads, and yield its other lines. It says only when each is whole."""
-    sizes, done = {}, 0
+    sizes = {}
+    done = 0
     for line in lines:
-        if started := re.fullmatch(r"Downloading (\S+) \(([\d.]+[KMG]iB)\)\s*", line):
+        started = re.fullmatch(r"Downloading (\S+) \(([\d.]+[KMG]iB)\)\s*", line)
+        ended = re.fullmatch(r"\s*Downloaded (\S+)\s*", line)
+        if started:
             sizes[started[1]] = parse_size(started[2], "uv's size")
-        elif ended := re.fullmatch(r"\s*Downloaded (\S+)\s*", line):
+        elif ended:
             done += sizes.get(ended[1], 0)
         else:
             yield line
@@ -273,4 +288,6 @@ def _failure(message: str) -> CuwheelsError:
     if "No solution found" in text:
         return Unresolvable(message, fix)
     is_damaged = re.search(r"archive-v\d.*No such file|\.dist-info directory", text)
-    return (DamagedDownload if is_damaged else FetchFailed)(message, fix)
+    if is_damaged:
+        return DamagedDownload(message, fix)
+    return FetchFailed(message, fix)

@@ -51,7 +51,8 @@ def _config_dirs() -> list[Path]:
 
 
 def _pip_setting(name: str) -> str | None:
-    if value := os.environ.get(f"PIP_{name.upper().replace('-', '_')}"):
+    value = os.environ.get(f"PIP_{name.upper().replace('-', '_')}")
+    if value:
         return value
     chosen = os.environ.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
@@ -83,7 +84,8 @@ def _uv_default_index() -> str | None:
     for config in _uv_configurations():
         urls = [index.get("url") for index in config.get("index", []) if index.get("default")]
         urls += [config.get("pip", {}).get("index-url"), config.get("index-url")]
-        if url := next(filter(None, urls), None):
+        url = next(filter(None, urls), None)
+        if url:
             return str(url)
     return None
 

@@ -1,47 +1,35 @@
-"""From a pin, another ref or a local tree to a source tree that is the same on every machine.
+"""Storing the source that a pin, another ref or a local tree names.
 
-Each is stored as an archive that is named by its hash or commit.
+Each becomes an archive in the cache that is named by its hash or commit.
 """
 
-import os
 import re
-import sys
 import tarfile
 import tempfile
-import zlib
-from itertools import accumulate
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING
 
 from packaging.version import InvalidVersion, Version
 
-from cuwheels.catalog import Patch
 from cuwheels.context import Context
-from cuwheels.errors import BadInput, BuildFailed, FetchFailed
-from cuwheels.fetch.git import export_commit, export_ref, git
+from cuwheels.errors import BadInput, FetchFailed
+from cuwheels.fetch.git import export_commit, export_ref
 from cuwheels.fetch.http import download, project_files
 from cuwheels.fetch.local_tree import LocalTree, read_tree
-from cuwheels.files import SOURCE_DATE_EPOCH, file_digest, json_digest, write_atomically
-from cuwheels.limits import refuse_oversized
+from cuwheels.fetch.unpack import UNTRACKED_MARK, read_member
 from cuwheels.model.recipe import Recipe
 from cuwheels.model.sources import ExtraSource, Pin, ResolvedRef, SourceChoice
-from cuwheels.text import without_logins
-
-if not TYPE_CHECKING and sys.version_info < (3, 11, 4):  # Debian 12 has 3.11.2
-    from backports import tarfile  # for the extraction filter
-
-UNTRACKED_MARK = "CUWHEELS.untracked"
+from cuwheels.util import file_digest, json_digest, without_logins, write_atomically
 
 
 def fetch_source(project: str, pin: Pin, ctx: Context) -> Path:
     """Return a tar archive of the pinned source, fetching it if need be."""
-    what = f"The source of {project} {pin.version}"
+    description = f"The source of {project} {pin.version}"
     if not pin.sdist_sha256:
         assert pin.git and pin.commit
-        return _fetch_commit(what, pin.git, pin.commit, pin.tag, ctx)
+        return _fetch_commit(description, pin.git, pin.commit, pin.tag, ctx)
     if not _is_stored(pin.sdist_sha256, ctx):
-        ctx.require_network(what)
+        ctx.require_network(description)
         if not download_sdist(project, pin.version, pin.sdist_sha256, ctx):
             raise FetchFailed(
                 f"The package index has no sdist of {project} {pin.version}.",
@@ -51,12 +39,12 @@ def fetch_source(project: str, pin: Pin, ctx: Context) -> Path:
 
 
 def fetch_extra_source(source: ExtraSource, resolved: ResolvedRef, ctx: Context) -> Path:
-    what = f"The source {source.name}"
+    description = f"The source {source.name}"
     if resolved.commit:
-        return _fetch_commit(what, str(source.git), resolved.commit, None, ctx)
+        return _fetch_commit(description, str(source.git), resolved.commit, None, ctx)
     assert resolved.sha256
     if not _is_stored(resolved.sha256, ctx):
-        ctx.require_network(what)
+        ctx.require_network(description)
         download_archive(source, resolved.ref, resolved.sha256, ctx)
     return stored_path(resolved.sha256, ctx)
 
@@ -70,7 +58,8 @@ def named_ref(source: ExtraSource, main: Path) -> str | None:
 
 def select_ref(recipe: Recipe, ref: str, ctx: Context) -> SourceChoice:
     """Find what --ref names: a release's sdist if it has one, and anything else in git."""
-    if pinned := next((p for p in recipe.pin if ref in (p.version, p.tag, p.commit)), None):
+    pinned = next((p for p in recipe.pin if ref in (p.version, p.tag, p.commit)), None)
+    if pinned:
         return SourceChoice.of(pinned)
     # What a ref meant is remembered for offline builds only: a branch moves.
     memo = (
@@ -87,8 +76,10 @@ def select_ref(recipe: Recipe, ref: str, ctx: Context) -> SourceChoice:
 
 def select_tree(recipe: Recipe, tree: Path, ctx: Context) -> SourceChoice:
     """Store what --source names as it is now, with its changes but without build output."""
-    require_project(tree := tree.resolve())
-    digest = pack_tree(local := read_tree(tree), ctx)
+    tree = tree.resolve()
+    require_project(tree)
+    local = read_tree(tree)
+    digest = pack_tree(local, ctx)
     pin = Pin(version=_version_of(stored_path(digest, ctx), recipe), sdist_sha256=digest)
     return SourceChoice(pin, f"src{digest[:7]}", tuple(local.left_out), tree)
 
@@ -145,13 +136,13 @@ def _is_stored(sha256: str, ctx: Context) -> bool:
     return path.exists() and file_digest(path) == sha256
 
 
-def _store(what: str, url: str, sha256: str | None, ctx: Context) -> str:
+def _store(description: str, url: str, sha256: str | None, ctx: Context) -> str:
     with tempfile.TemporaryDirectory(dir=ctx.cache.directory("sources")) as scratch:
         partial = Path(scratch, "download")
-        digest = download(url, partial, what, ctx.events)
+        digest = download(url, partial, description, ctx.events)
         if sha256 not in (None, digest):
             raise FetchFailed(
-                f"The sha256 of {what} is {digest}, but the recipe pins {sha256}.",
+                f"The sha256 of {description} is {digest}, but the recipe pins {sha256}.",
                 "If the pin is right, the server gave another file: do not build from it.",
             )
         partial.replace(stored_path(digest, ctx))
@@ -163,10 +154,10 @@ def _commit_path(commit: str, tag: str | None, ctx: Context) -> Path:
     return ctx.cache.directory("sources") / f"{commit}-{json_digest(tag)[:8]}.tar"
 
 
-def _fetch_commit(what: str, url: str, commit: str, tag: str | None, ctx: Context) -> Path:
+def _fetch_commit(description: str, url: str, commit: str, tag: str | None, ctx: Context) -> Path:
     archive = _commit_path(commit, tag, ctx)
     if not archive.exists():
-        ctx.require_network(what)
+        ctx.require_network(description)
         export_commit(url, commit, tag, archive)
     return archive
 
@@ -179,7 +170,9 @@ def _released(recipe: Recipe, ref: str, ctx: Context) -> Pin | None:
     if "." not in ref:
         return None  # digits alone are more likely a commit
     digest = download_sdist(recipe.project, str(version), None, ctx)
-    return Pin(version=str(version), sdist_sha256=digest) if digest else None
+    if not digest:
+        return None
+    return Pin(version=str(version), sdist_sha256=digest)
 
 
 def _from_git(recipe: Recipe, ref: str, ctx: Context) -> Pin:
@@ -197,7 +190,9 @@ def _from_git(recipe: Recipe, ref: str, ctx: Context) -> Pin:
 def _version_of(archive: Path, recipe: Recipe) -> str:
     """Read the version without running anything. With no version file, take the first pin's."""
     name = recipe.version_file
-    return version_in(archive, name) if name else recipe.pin[0].version
+    if name:
+        return version_in(archive, name)
+    return recipe.pin[0].version
 
 
 def version_in(archive: Path, name: str) -> str:
@@ -213,73 +208,14 @@ def version_in(archive: Path, name: str) -> str:
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.mode = 0o755 if member.mode & 0o100 else 0o644
-    member.mtime = member.uid = member.gid = 0
-    member.uname = member.gname = ""
+    member.mtime = 0
+    member.uid = 0
+    member.gid = 0
+    member.uname = ""
+    member.gname = ""
     return member
 
 
 def _untracked(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.pax_headers = {UNTRACKED_MARK: "1"}
     return _anonymous(member)
-
-
-def untracked_files(archive: Path) -> set[Path]:
-    """The files of a packed local tree that git did not track."""
-    with tarfile.open(archive) as tar:
-        return {Path(m.name.partition("/")[2]) for m in tar if UNTRACKED_MARK in m.pax_headers}
-
-
-def unpack_source(archive: Path, patches: tuple[Patch, ...], tree: Path) -> None:
-    tree.parent.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=tree.parent) as scratch:
-        try:
-            with tarfile.open(archive) as tar:
-                # A pass of its own, so that nothing is written before a refusal.
-                sizes = accumulate(member.size for member in tar)
-                for count, size in enumerate(sizes, start=1):
-                    refuse_oversized(archive, count, size)
-                tar.extractall(scratch, filter="data")
-        except tarfile.FilterError as error:
-            message = f"{archive} has an entry that is not safe to unpack: {error}."
-            raise FetchFailed(message, "Do not build from this source.") from None
-        except (tarfile.TarError, EOFError, zlib.error) as error:
-            raise FetchFailed(
-                f"Could not unpack {archive}: {error}.", "Delete that file and run again."
-            ) from None
-        roots = list(Path(scratch).iterdir())
-        if len(roots) != 1 or not roots[0].is_dir() or roots[0].is_symlink():
-            raise FetchFailed(
-                f"{archive} does not hold exactly one directory.", "Pin another archive."
-            )
-        roots[0].rename(tree)
-    for patch in patches:
-        _apply(patch, tree)
-    _normalise(tree)
-
-
-def read_member(archive: Path, name: str) -> str:
-    """The text of a file below the archive's one directory; empty if there is no such file."""
-    with tarfile.open(archive) as tar:
-        for member in tar:
-            if member.name.partition("/")[2] == name and (file := tar.extractfile(member)):
-                return file.read().decode(errors="replace")
-    return ""
-
-
-def _apply(patch: Patch, tree: Path) -> None:
-    """Apply a patch with git, which allows no fuzz: every line of context must match."""
-    result = git(
-        tree, "apply", "--whitespace=nowarn", "--no-ignore-whitespace", stdin=patch.content
-    )
-    if result.returncode != 0:
-        raise BuildFailed(
-            f"The patch {patch.name} does not apply:\n{result.stderr.decode(errors='replace')}",
-            "Update the patch for this version of the source, or take it out of the recipe.",
-        )
-
-
-def _normalise(tree: Path) -> None:
-    for path in (tree, *tree.rglob("*")):
-        if not path.is_symlink():
-            path.chmod(0o755 if path.is_dir() or path.stat().st_mode & 0o100 else 0o644)
-            os.utime(path, (SOURCE_DATE_EPOCH, SOURCE_DATE_EPOCH))

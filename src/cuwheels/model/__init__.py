@@ -1,1 +1,1 @@
-"""What users write and what cuwheels stores, as plain data. Nothing here touches their files."""
+"""Plain data: what users write, what cuwheels stores, and facts about GPUs and torch."""

@@ -21,7 +21,7 @@ GENERATIONS = {
     "blackwell": "10.0 10.3 12.0 12.1",
     "blackwell+tegra": "11.0",
 }
-# Products, as their boxes and nvidia-smi name them. The first match counts.
+# PipelineResult, as their boxes and nvidia-smi name them. The first match counts.
 PRODUCTS = {
     "8.9": r"rtx ?40[5-9]0|rtx ?\d{4} ada(?: generation)?|l4|l20|l40s?",
     "7.0": r"v100s?|titan v",
@@ -81,14 +81,20 @@ class Arch:
         return self.major == gpu.major and self.minor < gpu.minor
 
     def ptx_runs_on(self, gpu: "Arch") -> bool:
-        return self.cubin_runs_on(gpu) if self.suffix else self.gpu <= gpu.gpu
+        if self.suffix:
+            return self.cubin_runs_on(gpu)
+        return self.gpu <= gpu.gpu
 
 
 def code_for(gpu: Arch, cubins: Iterable[Arch], ptx: Iterable[Arch]) -> tuple[Route, Arch | None]:
-    """The one rule for whether a GPU is served: which code the driver would pick, and how."""
-    if cubin := max((target for target in cubins if target.cubin_runs_on(gpu)), default=None):
-        return "native" if cubin.gpu == gpu else "compatible", cubin
-    if virtual := max((target for target in ptx if target.ptx_runs_on(gpu)), default=None):
+    """Return how the driver would run on a GPU, and the target whose code it would pick."""
+    cubin = max((target for target in cubins if target.cubin_runs_on(gpu)), default=None)
+    if cubin and cubin.gpu == gpu:
+        return "native", cubin
+    if cubin:
+        return "compatible", cubin
+    virtual = max((target for target in ptx if target.ptx_runs_on(gpu)), default=None)
+    if virtual:
         return "ptx", virtual
     return "none", None
 
@@ -99,25 +105,30 @@ def serves(targets: Sequence[Arch], gpu: Arch) -> bool:
 
 
 def parse_archs(text: str, native: Callable[[], list[str]] = list) -> tuple[Arch, ...]:
-    """Parse a list of architectures, calling `native` only if the list asks for it."""
-    archs: set[Arch] = set()
-    for token in re.findall(r"[^\s;,\"']+", _without_products(re.sub(r"\s*\+\s*", "+", text))):
-        name = token.lower().removesuffix("+ptx")
-        if name == "native" or name in GENERATIONS:
-            gpus = sorted(
-                map(parse_arch, native() if name == "native" else GENERATIONS[name].split())
-            )
-            if not gpus:
-                raise BadInput(
-                    "'native' needs a GPU, and none was found.",
-                    "Name the GPUs instead, as in --archs 8.6.",
-                )
-            archs.update(gpus[:-1], [replace(gpus[-1], ptx=name != token.lower())])
-        else:
-            archs.add(parse_arch(token))
+    """Parse a list of architectures. `native` is called only if the list asks for it."""
+    plain = _without_products(re.sub(r"\s*\+\s*", "+", text))
+    archs = []
+    for token in re.findall(r"[^\s;,\"']+", plain):
+        archs += _archs_named(token, native)
     if not archs:
         raise BadInput(f"The architecture list {text!r} is empty.", _SPELLINGS)
     return merge_archs(archs)
+
+
+def _archs_named(token: str, native: Callable[[], list[str]]) -> list[Arch]:
+    """Expand one word of a list. After the name of several GPUs, +PTX is for the newest."""
+    name = token.lower().removesuffix("+ptx")
+    if name == "native":
+        capabilities = native()
+    elif name in GENERATIONS:
+        capabilities = GENERATIONS[name].split()
+    else:
+        return [parse_arch(token)]
+    if not capabilities:
+        fix = "Name the GPUs instead, as in --archs 8.6."
+        raise BadInput("'native' needs a GPU, and none was found.", fix)
+    *older, newest = sorted(map(parse_arch, capabilities))
+    return [*older, replace(newest, ptx=name != token.lower())]
 
 
 def _without_products(text: str) -> str:
@@ -133,7 +144,8 @@ def parse_arch(token: str) -> Arch:
     if not match:
         raise BadInput(f"{token!r} is not a GPU architecture.", _SPELLINGS)
     prefix, major, minor, suffix, ptx = match.groups()
-    arch = Arch(int(major), int(minor), suffix, bool(ptx) or (prefix or "").startswith("compute"))
+    has_ptx = bool(ptx) or (prefix or "").startswith("compute")
+    arch = Arch(int(major), int(minor), suffix, has_ptx)
     first_major = {"a": 9, "f": 10}.get(suffix, 0)
     if arch.major < first_major:
         raise BadInput(

@@ -34,6 +34,7 @@ class Model(BaseModel):
         use_attribute_docstrings=True,
         str_strip_whitespace=True,
         coerce_numbers_to_str=True,
+        defer_build=True,  # a command uses few of the models, and starts faster for it
     )
 
 
@@ -74,7 +75,9 @@ def validate(where: str, data: dict[str, Any], model: type[M]) -> M:
 def suggest(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)
     close = difflib.get_close_matches(word, choices, n=1)
-    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(choices)}."
+    if close:
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(choices)}."
 
 
 def _explain(where: str, model: type[BaseModel], problem: ErrorDetails) -> BadInput:
@@ -87,7 +90,9 @@ def _explain(where: str, model: type[BaseModel], problem: ErrorDetails) -> BadIn
     for name in names:
         if table is None:
             break
-        fields = {field.alias or own: field for own, field in table.model_fields.items()}
+        fields = {
+            field.alias or attribute: field for attribute, field in table.model_fields.items()
+        }
         keys = list(fields)
         if name in fields:
             meaning = " ".join((fields[name].description or "").split())

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from typing import Literal
 
 from cuwheels.model.lock import LATER_GLIBC
+from cuwheels.model.platforms import HOST_PLATFORM, PRIMARY_PLATFORM, Platform
 from cuwheels.model.stack import Stack
-from cuwheels.platforms import DEFAULT_PLATFORM, FIRST_PLATFORM, Platform
 
 # The host's programs are kept off PATH, so the usual shell tools come from the lock too.
 SHELL_TOOLS = ("bash", "coreutils", "findutils", "git", "grep", "make", "sed")
 Component = Literal["cufft", "cufile", "cupti", "driver", "nvjpeg", "nvml", "nvtx", "profiler"]
 # The packages with a stub of one of the driver's libraries.
 STUBS: dict[Component, str] = {
-    "driver": f"cuda-driver-dev_{FIRST_PLATFORM.conda_subdir}",
+    "driver": f"cuda-driver-dev_{PRIMARY_PLATFORM.conda_subdir}",
     "nvml": "cuda-nvml-dev",
 }
 # torch's CUDA headers include those of cuBLAS, cuSPARSE and cuSOLVER.
@@ -47,23 +47,22 @@ def usual_toolkit(stack: Stack) -> tuple[str, ...]:
 
 
 def toolchain_request(stack: Stack, platform: Platform) -> dict[str, tuple[str, ...]]:
-    """By group. "cuda" and "system" are for `platform`, and the others run on this machine."""
-    subdir, gcc = platform.conda_subdir, stack.on(platform).gcc
+    """The packages to lock, by group. "cuda" and "system" are for `platform`; the rest run here."""
+    subdir = platform.conda_subdir
+    gcc = stack.on(platform).gcc
     sysroot = f"sysroot_{subdir} {stack.glibc}.*"
     compilers = f"gcc_impl_{subdir} {gcc}.*", f"gxx_impl_{subdir} {gcc}.*", sysroot
-    # No build uses it, but that platform's locks and records have always named it.
-    ccache = ("ccache >=4.12.3",) if platform == FIRST_PLATFORM else ()
     request = {
-        "tools": (*compilers, *ccache, "patchelf", *SHELL_TOOLS),
+        "tools": (*compilers, "patchelf", *SHELL_TOOLS),
         "sandbox": ("bubblewrap",),
         "cuda": usual_toolkit(stack),
     }
     if not platform.is_cross:
         return request
-    own = DEFAULT_PLATFORM.conda_subdir
+    native_subdir = HOST_PLATFORM.conda_subdir
     native_gcc = (
-        f"gcc_impl_{own} {stack.on(DEFAULT_PLATFORM).gcc}.*",
-        f"sysroot_{own} {stack.glibc}.*",
+        f"gcc_impl_{native_subdir} {stack.on(HOST_PLATFORM).gcc}.*",
+        f"sysroot_{native_subdir} {stack.glibc}.*",
     )
     return request | {
         "tools": (*request["tools"], *native_gcc),
@@ -75,13 +74,17 @@ def toolchain_request(stack: Stack, platform: Platform) -> dict[str, tuple[str, 
 
 def from_pypi(stack: Stack, components: Iterable[Component]) -> tuple[str, ...]:
     extras = sorted(set(components) - {"driver"})
-    return (_with_extras(stack, ",".join(extras)),) if extras and is_from_pypi(stack) else ()
+    if extras and is_from_pypi(stack):
+        return (_with_extras(stack, ",".join(extras)),)
+    return ()
 
 
 def from_conda(stack: Stack, components: Iterable[Component]) -> tuple[str, ...]:
     if not is_from_pypi(stack):
         packages = [_ON_CONDA[component] for component in sorted(components)]
-        return (f"cuda-version {stack.cuda}.*", *packages) if packages else ()
+        if not packages:
+            return ()
+        return (f"cuda-version {stack.cuda}.*", *packages)
     # PyPI has no stubs, and conda-forge's may lag. An older one only lacks the newest calls.
     major, minor = stack.cuda_release
     stubs = (STUBS[component] for component in STUBS if component in components)

@@ -46,10 +46,13 @@ class Pairing:
 
     def has_python(self, python: str) -> bool | None:
         span = re.match(r"(\S+) to ([\d.]+)", self.facts["python"].value or "")
-        return Version(span[1]) <= Version(python) <= Version(span[2]) if span else None
+        if not span:
+            return None
+        return Version(span[1]) <= Version(python) <= Version(span[2])
 
     def serves(self, gpu: Arch) -> bool | None:
-        if (archs := self.facts["archs_linux"].value) is None:
+        archs = self.facts["archs_linux"].value
+        if archs is None:
             return None
         return serves(parse_archs(archs), gpu)
 
@@ -134,7 +137,9 @@ def torch_index(cuda: str, nightly: bool = False) -> str:
 
 def known_toolkit(cuda: str) -> Toolkit | None:
     row = _data()["toolkit"].get(release_of(cuda))
-    return Toolkit(parse_archs(row["gpus"]), row["gcc"]) if row else None
+    if not row:
+        return None
+    return Toolkit(parse_archs(row["gpus"]), row["gcc"])
 
 
 def driver_for_toolkit(cuda: str) -> int | None:
@@ -146,7 +151,9 @@ def cuda_level(text: str) -> str | None:
     """12.8, from 12.8 as nvidia-smi shows it or from 12080 as torch's messages give it."""
     if re.fullmatch(r"1\d0\d0", text):
         return f"{text[:2]}.{text[3]}"
-    return release_of(text) if re.fullmatch(r"1\d\.\d(\.\d+)?", text) else None
+    if not re.fullmatch(r"1\d\.\d(\.\d+)?", text):
+        return None
+    return release_of(text)
 
 
 def driver_branch(typed: str) -> int:
@@ -155,9 +162,12 @@ def driver_branch(typed: str) -> int:
     if re.fullmatch(r"[3-9]\d\d(\.\d+)*", text):
         return int(text.partition(".")[0])
     level = cuda_level(text)
-    if branch := level and driver_for_toolkit(level):
+    branch = level and driver_for_toolkit(level)
+    if branch:
         return branch
-    known = f"CUDA {level}, whose driver is not known here" if level else "not a driver's version"
+    known = "not a driver's version"
+    if level:
+        known = f"CUDA {level}, whose driver is not known here"
     raise BadInput(
         f"--driver {typed} is {known}.", "Give the Driver Version of nvidia-smi, like 580.95.05."
     )

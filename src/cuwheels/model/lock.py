@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from cuwheels.model.base import Model, Sha256, Word
-from cuwheels.platforms import Platform, platform_named
+from cuwheels.model.platforms import Platform, platform_named
 
+# The directory of locks in a project, or beside a recipe of the user's.
+LOCK_DIR = "cuwheels.lock"
 OLDEST_GLIBC = "2.28"
 # For a dependency that has no wheel for the oldest.
 LATER_GLIBC = "2.34"
@@ -51,6 +53,15 @@ class Lock(Model):
     pypi: dict[str, tuple[PypiPackage, ...]] = Field(default={})
     digest: Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")] | None = None
     """Of a container image."""
+
+    @field_validator("request")
+    @classmethod
+    def _migrate(cls, request: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        """Earlier releases asked for ccache too. Their locks still meet today's request."""
+        if "tools" not in request:
+            return request
+        tools = tuple(spec for spec in request["tools"] if not spec.startswith("ccache "))
+        return request | {"tools": tools}
 
 
 @dataclass(frozen=True)
@@ -128,6 +139,8 @@ class Locks:
     recipe: Lock
     native: LockedPython | None = None
     """In a cross build, the environment that runs the package's build script."""
+    base_image: str = ""
+    """The container runner's image, with its digest if one is locked."""
 
     @property
     def toolkit(self) -> "LockedToolkit":

@@ -27,7 +27,7 @@ class Package:
 
 
 def package_named(name: str) -> Package:
-    """Look a package up by its own name or a module's. Of a stranger, only the name is known."""
+    """Look a package up by its own name or a module's. An unlisted one has only its name."""
     canonical = canonicalize_name(name.partition(".")[0])
     return _packages().get(canonical) or Package(canonical)
 

@@ -26,9 +26,9 @@ from cuwheels.model.base import (
     with_placeholders,
 )
 from cuwheels.model.components import Component
+from cuwheels.model.platforms import PLATFORMS, PRIMARY_PLATFORM, Platform
 from cuwheels.model.sources import ExtraSource, OneGroupPattern, Pin
 from cuwheels.model.stack import PYTHON_VERSION, PlatformName, Stack
-from cuwheels.platforms import FIRST_PLATFORM, PLATFORMS, Platform
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -42,7 +42,8 @@ def _requirement(text: str) -> str:
 
 
 def _safe_in_a_shell(flag: str) -> str:
-    if found := re.search(r"[$`;&|<>\\\"'\n]", flag):
+    found = re.search(r"[$`;&|<>\\\"'\n]", flag)
+    if found:
         raise ValueError(f"nvcc hands its flags to a shell, so they may not hold {found[0]!r}")
     return flag
 
@@ -95,8 +96,8 @@ class CudaTable(Model):
     """Limits a default build to these of the stack's GPUs. `--archs` can still name others."""
     kernels: Literal["planned", "grouped", "fixed", "none"] = "planned"
     """What the checks expect. `planned`: every CUDA file has exactly the chosen targets.
-    `grouped`: the package picks targets for each group of kernels. `fixed`: it always builds all
-    of `targets`. `none`: it has no compiled kernels."""
+    `grouped`: the package picks targets for each group of kernels, and each GPU needs a cubin
+    somewhere. `fixed`: it always builds `targets`. `none`: it has no kernels."""
     ptx_only: ArchList | None = None
     """Targets that the package builds only as PTX, with no machine code."""
     needs_sm90a: bool | None = None
@@ -111,6 +112,9 @@ class CudaTable(Model):
     shared_ptx: tuple[ArchList, ...] = ()
     """Groups of targets, such as "10.0 12.0". Each group is compiled to PTX once, for its oldest
     target, and every member is assembled from that."""
+    own_ptx: tuple[str, ...] = ()
+    """Files, by a glob of the name, that `shared-ptx` does not apply to, because their source
+    differs between the targets of a group."""
     components: tuple[Component, ...] = ()
     """Further parts of the toolkit that the build needs: `cufft`, `cufile`, `cupti`, `driver`,
     `nvjpeg`, `nvml`, `nvtx` or `profiler`."""
@@ -162,8 +166,8 @@ class WheelTable(Model):
     """Replaces the wheel's Python and ABI tags: `py3-none`, `py3N-none` or `cp3N-abi3`. The
     checks confirm that it is true."""
     torch_abi: Literal["exact", "stable", "none"] = "exact"
-    """`exact`: the wheel works only with the stack's torch. `stable`: with that version or newer.
-    `none`: it does not link torch."""
+    """`exact`: only the stack's torch will do. `stable`: also a newer one, so only its stable C
+    interface may be used. `none`: it does not link torch."""
     requires: tuple[StackRequirement, ...] = ()
     """Requirements to add, each replacing any of its name. They may hold `${cuda}`."""
     follows: tuple[Name, ...] = ()
@@ -184,7 +188,7 @@ class WheelTable(Model):
     """Libraries, by glob, that are only for these GPUs. On others their kernels may be empty."""
     differences: dict[str, str] = Field(default={})
     """Files, by glob, that only this wheel or only upstream's has, each with the reason. See
-    `./nox -s compare-files`."""
+    `./nox -s check -- files`."""
 
 
 class CheckTable(Model):
@@ -214,7 +218,7 @@ class Proof(Model):
     `build` starts them with a dry run."""
     detail: str
     """Exactly what was run, and for which targets."""
-    platforms: tuple[PlatformName, ...] = (FIRST_PLATFORM.name,)
+    platforms: tuple[PlatformName, ...] = (PRIMARY_PLATFORM.name,)
     """Where that level holds. On any other platform the recipe counts as `not yet built`."""
 
 
@@ -227,9 +231,11 @@ class Changes(Model):
     @model_validator(mode="after")
     def _keeps_the_lock(self) -> Self:
         given = self.build.model_fields_set | self.cuda.model_fields_set
-        if locked := sorted(given & {"requires", "conda", "components"}):
+        locked = sorted(given & {"requires", "conda", "components"})
+        if locked:
             raise ValueError(f"this cannot change `{locked[0]}`, which has one lock per recipe")
-        if named := sorted(self.wheel.model_fields_set & {"name", "beside", "follows"}):
+        named = sorted(self.wheel.model_fields_set & {"name", "beside", "follows"})
+        if named:
             raise ValueError(f"this cannot change `{named[0]}`: make another recipe")
         return self
 
@@ -246,6 +252,13 @@ class Override(Changes):
     pinned: bool = False
     """It is only for the recipe's own pins, and not for a branch, a fork or a local tree that
     calls itself by the same version."""
+
+    def matches(self, stack: Stack, platform: Platform, pin: Pin | None) -> bool:
+        if self.version and not (pin and _within(pin.version, self.version)):
+            return False
+        if self.platform not in (None, platform.name):
+            return False
+        return _within(stack.torch, self.torch) and _within(stack.cuda, self.toolkit)
 
 
 class Variant(Changes):
@@ -323,18 +336,22 @@ class Recipe(Model):
     ) -> "Recipe":
         """The recipe with its overrides and a variant. With no pin, those for any source count."""
         if variant and variant not in self.variant:
-            fix = suggest(variant, self.variant) if self.variant else "Leave out --variant."
+            fix = "Leave out --variant."
+            if self.variant:
+                fix = suggest(variant, self.variant)
             raise BadInput(f"{self.name} has no variant '{variant}'.", fix)
-        changes: list[Changes] = [
-            override
-            for override in self.override
-            if (_within(pin.version, override.version) if pin else not override.version)
-            and (pin in self.pin or not override.pinned)
-            and _within(stack.torch, override.torch)
-            and _within(stack.cuda, override.toolkit)
-            and override.platform in (None, platform.name)
-        ]
-        return self._changed([*changes, self.variant[variant]] if variant else changes)
+        changes: list[Changes] = []
+        for override in self.override:
+            is_allowed = not override.pinned or self.has_pin(pin)
+            if is_allowed and override.matches(stack, platform, pin):
+                changes.append(override)
+        if variant:
+            changes.append(self.variant[variant])
+        return self._changed(changes)
+
+    def has_pin(self, pin: Pin | None) -> bool:
+        """Whether this is one of the recipe's own pins, and not a source that the user named."""
+        return pin in self.pin
 
     def check_platform(self, platform: Platform) -> None:
         if platform.name not in self.build.platforms:
@@ -350,15 +367,14 @@ class Recipe(Model):
             )
 
     def _changed(self, changes: Iterable[Changes]) -> "Recipe":
-        recipe = self
+        tables = {name: getattr(self, name) for name in Changes.model_fields}
         for change in changes:
-            names = Changes.model_fields
-            tables = {n: _merged(getattr(recipe, n), getattr(change, n)) for n in names}
-            recipe = recipe.model_copy(update=tables)
-        return recipe
+            for name, table in tables.items():
+                tables[name] = _merged(table, getattr(change, name))
+        return self.model_copy(update=tables)
 
 
-class OwnRecipe(Recipe):
+class ProjectRecipe(Recipe):
     """`[tool.cuwheels]`, which also says what to build when no option does."""
 
     stacks: tuple[str, ...] = ()
@@ -382,7 +398,12 @@ def _merged(base: Model, override: Model) -> Model:
     """Apply an override. Patches, flags and tables are added to; anything else is replaced."""
     changes = {}
     for name in override.model_fields_set:
-        old, new = getattr(base, name), getattr(override, name)
-        appends = name in ("patches", "nvcc_flags")
-        changes[name] = old | new if isinstance(new, dict) else old + new if appends else new
+        old = getattr(base, name)
+        new = getattr(override, name)
+        if isinstance(new, dict):
+            changes[name] = old | new
+        elif name in ("patches", "nvcc_flags"):
+            changes[name] = old + new
+        else:
+            changes[name] = new
     return base.model_copy(update=changes)

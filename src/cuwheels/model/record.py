@@ -4,7 +4,6 @@ It names no machine, runner or time, which would change the wheel's bytes.
 """
 
 import re
-from operator import not_
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -43,7 +42,8 @@ class TorchBuild(Model):
     def parse(cls, version_py: str, where: Path) -> "TorchBuild":
         """Read the text of torch's `version.py`, without importing torch."""
         values = dict(re.findall(r"(?m)^(\w+)(?::[^=]+)? = ['\"](.*)['\"]$", version_py))
-        if not as_version(version := values.get("__version__", "")):
+        version = values.get("__version__", "")
+        if not as_version(version):
             raise BadInput(f"The torch in {where} gives no version.", "Reinstall it.")
         return cls(version=version, cuda=values.get("cuda"), commit=values.get("git_version"))
 
@@ -66,14 +66,16 @@ class Record(Model):
     line_info: bool
     conda: dict[str, tuple[CondaPackage, ...]]
     pypi: dict[str, tuple[PypiPackage, ...]]
-    variant: Annotated[str, Field(pattern=r"^[a-z]*$", exclude_if=not_)] = ""
-    sources: Annotated[dict[str, ResolvedRef], Field(exclude_if=not_)] = Field(default={})
+    variant: Annotated[str, Field(pattern=r"^[a-z]*$")] = ""
+    sources: dict[str, ResolvedRef] = Field(default={})
     """The extra sources, by name."""
-    before: Annotated[str, Field(exclude_if=not_)] = ""
+    before: str = ""
     """The sha256 of the script that ran before the build."""
-    build_number: Annotated[int, Field(ge=0, exclude_if=not_)] = 0
-    ptx_from: Annotated[dict[str, str], Field(exclude_if=not_)] = Field(default={})
+    build_number: Annotated[int, Field(ge=0)] = 0
+    ptx_from: dict[str, str] = Field(default={})
     """Targets that were assembled from another's PTX."""
-    settings: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()
-    build_platform: Annotated[str, Field(exclude_if=not_)] = ""
+    own_ptx: tuple[str, ...] = ()
+    """The files that shared no PTX."""
+    settings: tuple[str, ...] = ()
+    build_platform: str = ""
     """The platform that built it, if that is not `platform`."""

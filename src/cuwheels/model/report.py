@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from cuwheels.findings import CheckResult, Finding
+from cuwheels.model.findings import CheckResult, Finding
 
 REPORT_SUFFIX = ".report.json"
+# The tools whose runs users know as steps.
+DEVICE_TOOLS = ("cicc", "ptxas")
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class StepRun:
     started: float = 0
     """In seconds from the start of the compile stage."""
     waited: float = 0
-    """For a core and for memory."""
+    """The seconds that it waited for a core and for memory."""
     on_cluster: bool = False
     key: str | None = None
     """What its result is cached under, if it can be."""

@@ -55,6 +55,12 @@ class TreePin(Pin):
         return "(own tree)"  # so that its other sources stay locked from one edit to the next
 
 
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    content: bytes
+
+
 def _with_one_group(pattern: str) -> str:
     try:
         groups = re.compile(pattern).groups
@@ -117,12 +123,14 @@ class SourceLock(Model):
     """By the main source's hash, commit or tag, and then by each source's name."""
 
     def resolved(self, pin: Pin, sources: tuple[ExtraSource, ...]) -> dict[str, ResolvedRef | None]:
-        """Every source that `pin` leaves open; None for those that are not locked either."""
+        """Look up each source that `pin` leaves open. One that is not locked yet gets None."""
         locked = self.pins.get(pin.identity, {})
-        main = {} if pin.sdist_sha256 or pin.commit else {MAIN_SOURCE: locked.get(MAIN_SOURCE)}
-        return main | {
-            source.name: _resolved(source, locked.get(source.name)) for source in sources
-        }
+        found = {}
+        if not (pin.sdist_sha256 or pin.commit):
+            found[MAIN_SOURCE] = locked.get(MAIN_SOURCE)
+        for source in sources:
+            found[source.name] = _resolved(source, locked.get(source.name))
+        return found
 
 
 def _resolved(source: ExtraSource, locked: ResolvedRef | None) -> ResolvedRef | None:
@@ -130,7 +138,9 @@ def _resolved(source: ExtraSource, locked: ResolvedRef | None) -> ResolvedRef | 
         return ResolvedRef(ref=source.ref, sha256=source.sha256)
     if source.git and re.fullmatch("[0-9a-f]{40}", source.ref):
         return ResolvedRef(ref=source.ref, commit=source.ref)
-    return locked if locked and (source.ref_file or locked.ref == source.ref) else None
+    if locked and (source.ref_file or locked.ref == source.ref):
+        return locked
+    return None
 
 
 @dataclass(frozen=True)
@@ -139,13 +149,13 @@ class SourceChoice:
 
     pin: Pin
     label: str = ""
-    """Joins the local tag when the version alone would not tell it from a release."""
+    """Added to the local tag if the source is not the release that its version names."""
     left_out: tuple[str, ...] = field(default=(), repr=False)
-    """What a local tree holds that was taken for build output."""
+    """The files of a local tree that look like build output, and are not packed."""
     directory: Path | None = field(default=None, repr=False)
     """Where that tree is."""
     is_shallow: bool = field(default=False, repr=False)
-    """Its label counts the commits of a clone that lacks some."""
+    """The tree is a shallow clone, so its label counts too few commits."""
 
     @classmethod
     def of(cls, pin: Pin) -> "SourceChoice":

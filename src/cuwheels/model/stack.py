@@ -23,7 +23,8 @@ from cuwheels.model.facts import (
     pairings,
     release_of,
 )
-from cuwheels.platforms import DEFAULT_PLATFORM, FIRST_PLATFORM, PLATFORMS, Platform
+from cuwheels.model.local_tag import LocalTag
+from cuwheels.model.platforms import HOST_PLATFORM, PLATFORMS, PRIMARY_PLATFORM, Platform
 
 PYTHON_VERSION = r"^3\.[1-9][0-9]$"
 
@@ -80,10 +81,12 @@ class Stack(Model):
         return self
 
     def on(self, platform: Platform) -> "Stack":
-        """The stack with that platform's GPUs and gcc."""
-        own = self.platform.get(platform.name, PlatformTable())
-        gpus = own.gpus or (parse_archs(platform.gpus) if platform.gpus else self.gpus)
-        return self.model_copy(update={"gpus": gpus, "gcc": own.gcc or platform.gcc or self.gcc})
+        """Return the stack with that platform's GPUs and gcc."""
+        table = self.platform.get(platform.name, PlatformTable())
+        usual_gpus = parse_archs(platform.gpus) if platform.gpus else self.gpus
+        gpus = table.gpus or usual_gpus
+        gcc = table.gcc or platform.gcc or self.gcc
+        return self.model_copy(update={"gpus": gpus, "gcc": gcc})
 
     @property
     def takes_pypi_release(self) -> bool:
@@ -104,9 +107,9 @@ class Stack(Model):
         return "cu{}{}".format(*self.cuda_release)
 
     @property
-    def local_tag(self) -> str:
+    def local_tag(self) -> LocalTag:
         torch = re.sub(r"[^a-z0-9]+", ".", Version(self.torch).public)
-        return f"torch{torch}.{self.cuda_tag}"
+        return LocalTag("", torch, self.cuda_tag)
 
     @property
     def placeholders(self) -> dict[str, str]:
@@ -118,7 +121,8 @@ class Stack(Model):
 
 
 def check_stack(stack: Stack, pythons: Iterable[str], toolkit: Toolkit | None) -> None:
-    if cuda := _torchs_cuda(stack):
+    cuda = _torchs_cuda(stack)
+    if cuda:
         check_cuda_major(stack, cuda)
     pairing = _official_build(stack)
     for python in pythons:
@@ -141,9 +145,9 @@ def check_platform(stack: Stack, platform: Platform) -> None:
             f"{platform.why_no_older_cuda}",
             "Choose another --stack.",
         )
-    if platform.is_cross and platform == FIRST_PLATFORM:
+    if platform.is_cross and platform == PRIMARY_PLATFORM:
         raise Unsuited(
-            f"Wheels for {platform.name} cannot be built or checked on {DEFAULT_PLATFORM.name}.",
+            f"Wheels for {platform.name} cannot be built or checked on {HOST_PLATFORM.name}.",
             f"Use a machine that runs {platform.label}.",
         )
 
@@ -151,12 +155,14 @@ def check_platform(stack: Stack, platform: Platform) -> None:
 def check_cuda_major(stack: Stack, torchs_cuda: str) -> None:
     major = Version(torchs_cuda).major
     if major != stack.cuda_release[0]:
+        fix = f"Use a CUDA {major} toolkit, or take another build of torch with --torch-index."
         builds = ", ".join(pairing.cuda for pairing in pairings(stack.torch))
+        if builds:
+            fix += f" PyTorch builds it for CUDA {builds}."
         raise BadInput(
             f"This torch {stack.torch} is built for CUDA {major}, which a CUDA {stack.cuda} "
             "toolkit cannot extend.",
-            f"Use a CUDA {major} toolkit, or take another build of torch with --torch-index."
-            + (f" PyTorch builds it for CUDA {builds}." if builds else ""),
+            fix,
         )
 
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from packaging.metadata import parse_email
 
-from cuwheels.catalog import StackFile, load_recipe, load_stack, recipe_names
 from cuwheels.context import Context
 from cuwheels.errors import BadInput, FetchFailed, Unresolvable
 from cuwheels.fetch import pypi
 from cuwheels.model.facts import comes_with_torch
 from cuwheels.model.lock import LATER_GLIBC, OLDEST_GLIBC, PypiPackage, TorchSource
+from cuwheels.plan.catalog import StackFile, load_recipe, load_stack, recipe_names
+from cuwheels.plan.lock_store import LockStore, python_lock
 from cuwheels.publish.backends import Backend
 from cuwheels.publish.entries import GivenFiles
 from cuwheels.publish.offers import Offer
@@ -33,7 +34,8 @@ class DependencyResolver:
             return None
 
     def _resolve(self, offer: Offer) -> list[Package]:
-        ours, built = offer.with_torch, offer.built
+        ours = offer.with_torch
+        built = offer.built
         wanted = [f"torch=={built.torch}"] if built else []
         for entry in ours.values():
             metadata = self.backend.read(f"{entry.path}.metadata") or b""
@@ -58,7 +60,9 @@ class DependencyResolver:
         """What the stack locks for torch, and then for the checks of the offer's recipes."""
         recipes = [*self.given.recipes, *map(load_recipe, recipe_names())]
         names = [each.name for each in recipes if each.recipe.wheel_name in offer.wheels]
-        base = f"python{offer.python}"
-        for name, group in [(base, "torch"), *((f"{base}-{name}", "check") for name in names)]:
-            if lock := stack_file.read_lock(name, offer.platform):
+        groups = {python_lock(offer.python): "torch"}
+        groups |= {python_lock(offer.python, name): "check" for name in names}
+        for name, group in groups.items():
+            lock = LockStore(stack_file, offer.platform).read(name)
+            if lock:
                 yield from lock.pypi.get(group, ())

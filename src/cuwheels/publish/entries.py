@@ -13,24 +13,25 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
+from cuwheels.build.dist import wheel_digests
+from cuwheels.build.metadata import torch_specifier
 from cuwheels.cache import Cache
-from cuwheels.catalog import RecipeFile, StackFile
 from cuwheels.errors import BadInput, CheckFailed
 from cuwheels.model.arch import Arch
 from cuwheels.model.base import as_version, validate
 from cuwheels.model.facts import cuda_in_name, gpu_examples, torch_index
+from cuwheels.model.listing import IndexEntry, Listing, Served
+from cuwheels.model.local_tag import LocalTag
+from cuwheels.model.platforms import platform_named
 from cuwheels.model.record import Record
-from cuwheels.origin import as_claimed, plan_for, read_origin, recipe_for, stack_for
-from cuwheels.plan import Plan
-from cuwheels.platforms import platform_named
-from cuwheels.publish.listing import IndexEntry, Listing, Served
-from cuwheels.text import without_logins
+from cuwheels.model.tags import oldest_glibc
+from cuwheels.plan.catalog import RecipeFile, StackFile
+from cuwheels.plan.origin import claimed_source, plan_for, read_origin, recipe_for, stack_for
+from cuwheels.plan.plan import Plan
+from cuwheels.util import without_logins
 from cuwheels.wheel.archive import open_wheel
 from cuwheels.wheel.coverage import best_coverage, compression_driver, coverage_of
-from cuwheels.wheel.dist import wheel_digests
 from cuwheels.wheel.elf import Binary
-from cuwheels.wheel.manylinux import oldest_glibc
-from cuwheels.wheel.metadata import torch_specifier
 
 NEW_NUMBER = "What is published is never replaced: build it again with a higher --build-number."
 TOOLS = {"gcc_impl_{subdir}": "gcc", "nvidia-cuda-nvcc": "nvcc", "cuda-nvcc-tools": "nvcc"}
@@ -64,25 +65,27 @@ def find_candidates(
     found = []
     for path, digest in wheel_digests(wheels, directory, cache).items():
         # A wheel with a record has one place. A pure one may be new to another index.
-        if own := next((entry for entry in listed[path.name, digest] if entry.torch), None):
-            found.append(Candidate(path, own, is_new=False))
+        published = next((entry for entry in listed[path.name, digest] if entry.torch), None)
+        if published:
+            found.append(Candidate(path, published, is_new=False))
             continue
         plan = _plan(path, given)
         stack = re.sub(r"[^\w.+-]|^[.+-]", "_", path.parent.name, flags=re.ASCII)
         entry = next(iter(listed[path.name, digest]), None) or _describe(path, digest, stack, plan)
-        found.append(
-            Candidate(path, entry if entry.torch else _at(entry, stack, stack), True, plan)
-        )
+        if not entry.torch:
+            entry = _at(entry, stack, stack)
+        found.append(Candidate(path, entry, is_new=True, plan=plan))
     return _without_conflicts([c for each in found for c in _placed(each, found)], listing)
 
 
 def _plan(path: Path, given: GivenFiles) -> Plan | None:
     origin = read_origin(path)
     with suppress(BadInput):  # an index needs neither the recipe nor the stack
-        if record := origin.record:
+        record = origin.record
+        if record:
             stack_file = stack_for(origin, given.stack(record.stack))
             recipe_file = recipe_for(origin, given.recipes)
-            return plan_for(origin, stack_file, record.python, recipe_file, as_claimed(origin))
+            return plan_for(origin, stack_file, record.python, recipe_file, claimed_source(origin))
     return None
 
 
@@ -96,9 +99,8 @@ def _placed(candidate: Candidate, everything: list[Candidate]) -> list[Candidate
         if other.entry.torch and other.is_new and other.path.parent == candidate.path.parent
         if candidate.entry.project in _required(other.path)
     }
-    return [replace(candidate, entry=_at(candidate.entry, *place)) for place in sorted(places)] or (
-        [candidate]
-    )
+    placed = [replace(candidate, entry=_at(candidate.entry, *place)) for place in sorted(places)]
+    return placed or [candidate]
 
 
 def _at(entry: IndexEntry, index: str, stack: str) -> IndexEntry:
@@ -113,7 +115,8 @@ def _required(path: Path) -> set[str]:
 
 
 def _without_conflicts(found: list[Candidate], listing: Listing) -> list[Candidate]:
-    digests, kept = {entry.path: entry.sha256 for entry in listing.wheels}, []
+    digests = {entry.path: entry.sha256 for entry in listing.wheels}
+    kept = []
     for candidate in found:
         entry = candidate.entry
         if digests.get(entry.path, entry.sha256) != entry.sha256:
@@ -126,8 +129,10 @@ def _without_conflicts(found: list[Candidate], listing: Listing) -> list[Candida
 def _describe(path: Path, sha256: str, stack: str, plan: Plan | None) -> IndexEntry:
     """Make a wheel's entry. `stack` is for one with no record; `plan` adds the recipe's notes."""
     with open_wheel(path) as wheel:
-        record, binaries = wheel.build_record(), wheel.binaries()
-        metadata, headers = wheel.metadata_file("METADATA") or b"", wheel.headers("METADATA")
+        record = wheel.build_record()
+        binaries = wheel.binaries()
+        metadata = wheel.metadata_file("METADATA") or b""
+        headers = wheel.headers("METADATA")
     floors = [floor for binary in binaries if (floor := binary.floor("GLIBC"))]
     if floors:
         floors.append(str(oldest_glibc(parse_wheel_filename(path.name)[3])))
@@ -149,17 +154,25 @@ def _describe(path: Path, sha256: str, stack: str, plan: Plan | None) -> IndexEn
         ),
         "notes": plan.wheel_notes if plan and record else (),
     }
-    return validate(str(path), fields | (_from_record(record, plan) if record else {}), IndexEntry)
+    if record:
+        fields |= _from_record(record, plan)
+    return validate(str(path), fields, IndexEntry)
 
 
 def _index_name(record: Record, plan: Plan | None) -> str:
     """Give a variant an index of its own: its longer tag would hide the full wheel."""
-    parts = (Version(record.version).local or "").split(".")
-    stack_end = max((n for n, part in enumerate(parts) if cuda_in_name(part)), default=len(parts))
-    pins = plan.recipe.pin if plan and not record.source.is_local else ()
+    tag = LocalTag.of(Version(record.version))
+    suffixes = tag.suffixes if tag else []
+    if plan and not record.source.is_local:
+        pins = plan.recipe.pin
+    else:
+        pins = ()
     is_pinned = record.source.commit in {pin.commit for pin in pins}
-    label = "" if is_pinned and record.source.commit else record.source.label
-    return "-".join(filter(None, [record.stack, label, *parts[stack_end + 1 :]]))
+    if is_pinned and record.source.commit:
+        label = ""
+    else:
+        label = record.source.label
+    return "-".join(filter(None, [record.stack, label, *suffixes]))
 
 
 def _from_record(record: Record, plan: Plan | None) -> dict[str, object]:
@@ -167,13 +180,16 @@ def _from_record(record: Record, plan: Plan | None) -> dict[str, object]:
     locked |= {p.name: p.version for group in record.conda.values() for p in group}
     torch = locked.get("torch", record.torch.version)
     index = plan.stack.torch_index if plan else None
-    if not plan and (cuda := cuda_in_name(torch)) and (version := as_version(torch)):
+    cuda = cuda_in_name(torch)
+    version = as_version(torch)
+    if not plan and cuda and version:
         index = torch_index(cuda, version.is_devrelease)
     source = record.source
     archive = "working tree" if source.is_local else "sdist"
-    origin = (
-        f"commit {source.commit}" if source.commit else f"{archive} sha256 {source.sdist_sha256}"
-    )
+    if source.commit:
+        origin = f"commit {source.commit}"
+    else:
+        origin = f"{archive} sha256 {source.sdist_sha256}"
     subdir = platform_named(record.platform).conda_subdir
     tools = {name.format(subdir=subdir): label for name, label in TOOLS.items()}
     return {
@@ -191,16 +207,21 @@ def _from_record(record: Record, plan: Plan | None) -> dict[str, object]:
 
 
 def _gpus(binaries: list[Binary], of_stack: Sequence[Arch], cuda: str | None) -> dict[str, Served]:
-    if not (with_code := [binary for binary in binaries if binary.has_device_code]):
+    with_code = [binary for binary in binaries if binary.has_device_code]
+    if not with_code:
         return {}
     served = {}
     for gpu in sorted({*gpu_examples(), *(g.gpu for g in of_stack)}):
-        best, each = best_coverage(with_code, gpu), [coverage_of(b, gpu) for b in with_code]
+        best = best_coverage(with_code, gpu)
+        coverages = [coverage_of(b, gpu) for b in with_code]
         if best.route == "unknown":
             continue
-        has_gap = any(not own.is_served or own.is_partial for own in each)
+        has_gap = any(not coverage.is_served or coverage.is_partial for coverage in coverages)
         has_cubin = best.route not in ("ptx", "none")
-        driver = compression_driver(with_code, cuda) if has_cubin else best.driver
+        if has_cubin:
+            driver = compression_driver(with_code, cuda)
+        else:
+            driver = best.driver
         in_part = has_gap and best.route != "none"
         served[str(gpu)] = Served(route=best.route, driver=driver, in_part=in_part)
     return served

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from cuwheels.catalog import read_saved_text
 from cuwheels.errors import BadInput, CheckFailed
 from cuwheels.model.base import Model, Sha256, validate
-from cuwheels.publish.listing import GpuRun, IndexEntry, Listing, PrintableText, TestedGpu
+from cuwheels.model.listing import GpuRun, IndexEntry, Listing, PrintableText, TestedGpu
+from cuwheels.plan.text_files import read_saved_text
 
 
 class WheelResult(Model):
@@ -45,16 +45,18 @@ def with_gpu_runs(
 ) -> Listing:
     """A result counts only for the very bytes that ran. A later pass never replaces a failure."""
     listed = {entry.sha256 for entry in listing.wheels}
-    if unknown := [wheel.file for wheel, _ in runs if wheel.sha256 not in listed]:
+    unknown = [wheel.file for wheel, _ in runs if wheel.sha256 not in listed]
+    if unknown:
         message = f"A GPU result is for {unknown[0]}, and no wheel here has its sha256."
         raise BadInput(message, "Publish the wheel that the kit was made from.")
 
     def extended(entry: IndexEntry) -> IndexEntry:
-        own = [run for wheel, run in runs if wheel.sha256 == entry.sha256 and _counts(run, entry)]
+        added = [run for wheel, run in runs if wheel.sha256 == entry.sha256 and _counts(run, entry)]
         latest = {
-            (run.name, run.driver, run.passed): run for run in (*(entry.gpu_runs or ()), *own)
+            (run.name, run.driver, run.passed): run for run in (*(entry.gpu_runs or ()), *added)
         }
-        if entry in new and (failed := [run for run in latest.values() if not run.passed]):
+        failed = [run for run in latest.values() if not run.passed]
+        if failed and entry in new:
             message = f"[gpu-check] {entry.file} failed its GPU check on {failed[0].name}."
             raise CheckFailed(message, "The result has its output.\nNothing was published.")
         return entry.model_copy(update={"gpu_runs": tuple(latest.values()) or None})

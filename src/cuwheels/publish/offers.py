@@ -8,8 +8,8 @@ from urllib.parse import quote, urlsplit
 import tomli_w
 from packaging.version import Version
 
-from cuwheels.platforms import Platform
-from cuwheels.publish.listing import IndexEntry, Listing, newest, platforms_in
+from cuwheels.model.listing import IndexEntry, Listing, newest, platforms_in
+from cuwheels.model.platforms import Platform
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,10 @@ class Offer:
     def torch_wheel(self) -> IndexEntry | None:
         """The stack's own torch, if it is published."""
         stack = next(iter(self.wheels.values())).stack
-        own = (e for e in self.listing.wheels if e.index == stack and e.file.startswith("torch-"))
-        return newest(e for e in own if e.installs_on(self.platform, self.python)).get("torch")
+        torches = (
+            e for e in self.listing.wheels if e.index == stack and e.file.startswith("torch-")
+        )
+        return newest(e for e in torches if e.installs_on(self.platform, self.python)).get("torch")
 
     @property
     def built(self) -> IndexEntry | None:
@@ -40,19 +42,27 @@ class Offer:
 
     @property
     def with_torch(self) -> dict[str, IndexEntry]:
-        return self.wheels | ({"torch": own} if self.wheels and (own := self.torch_wheel) else {})
+        torch = self.torch_wheel if self.wheels else None
+        if torch is None:
+            return self.wheels
+        return self.wheels | {"torch": torch}
 
     def pylock_command(self, installer: str) -> str:
         url = f"{self.listing.url}/{quote(self.pylock_path)}"
         return f"{installer} {shlex.join(['--requirement', url, *self._trust()])}"
 
     def first_command(self, installer: str) -> str | None:
-        if own := self.torch_wheel:
+        torch = self.torch_wheel
+        if torch:
             # The rest of the index goes with it: torch needs its triton.
-            return f"{installer} {self.argument(own)} {self.options(own.index)}".strip()
-        if not (built := self.built):
+            return f"{installer} {self.argument(torch)} {self.options(torch.index)}".strip()
+        built = self.built
+        if not built:
             return None
-        index = ["--index-url", built.torch_index] if built.torch_index else []
+        if built.torch_index:
+            index = ["--index-url", built.torch_index]
+        else:
+            index = []
         return f"{installer} {shlex.join([f'torch=={built.torch}', *index])}"
 
     def argument(self, entry: IndexEntry) -> str:
@@ -71,7 +81,9 @@ class Offer:
 
     def commands(self, installer: str) -> str:
         wheels = [self.argument(e) for e in self.wheels.values() if e.project != "torch"]
-        second = " ".join([installer, *wheels, self.options(self.index)]).strip() if wheels else ""
+        second = ""
+        if wheels:
+            second = " ".join([installer, *wheels, self.options(self.index)]).strip()
         return "\n".join(filter(None, [self.first_command(installer), second]))
 
     def uv_project(self) -> str:
@@ -83,13 +95,15 @@ class Offer:
             if self.listing.url:
                 name = entry.index.replace("+", "-").replace("!", "-")
                 indexes[name] = f"{self.listing.url}/{quote(entry.index)}/simple/"
-            sources[project] = (
-                {"index": name} if indexes else {"url": wheel_link(entry, self.listing)}
-            )
-        if "torch" not in wheels and (built := self.built):
+                sources[project] = {"index": name}
+            else:
+                sources[project] = {"url": wheel_link(entry, self.listing)}
+        built = self.built
+        if built and "torch" not in wheels:
             pins = {"torch": str(built.torch)} | pins
             if built.torch_index:
-                sources["torch"], indexes["pytorch"] = {"index": "pytorch"}, built.torch_index
+                sources["torch"] = {"index": "pytorch"}
+                indexes["pytorch"] = built.torch_index
         uv: dict[str, object] = {
             "environments": [self.platform.marker],
             "sources": sources,
@@ -107,7 +121,9 @@ def insecure_host(url: str | None) -> str | None:
     """The host of an index that pip ignores unless told to trust it, as an S3 website's."""
     parts = urlsplit(url or "")
     is_local = parts.hostname in ("localhost", "::1") or str(parts.hostname).startswith("127.")
-    return parts.netloc if parts.scheme == "http" and not is_local else None
+    if parts.scheme == "http" and not is_local:
+        return parts.netloc
+    return None
 
 
 def offers_of(listing: Listing, index: str, entries: list[IndexEntry]) -> list[Offer]:
@@ -135,11 +151,12 @@ def constraints(offered: list[Offer]) -> str:
     offers: dict[str, dict[str, list[Offer]]] = defaultdict(lambda: defaultdict(list))
     for offer in offered:
         pins = {project: str(entry.version) for project, entry in offer.wheels.items()}
-        for project, version in (
-            {"torch": str(offer.built.torch)} | pins if offer.built else pins
-        ).items():
+        if offer.built:
+            pins = {"torch": str(offer.built.torch)} | pins
+        for project, version in pins.items():
             offers[project][version].append(offer)
-    lines, names_machine = [], len({offer.platform for offer in offered}) > 1
+    lines = []
+    names_machine = len({offer.platform for offer in offered}) > 1
     for project, versions in offers.items():
         for version, named in versions.items():
             marker = " or ".join(_marker(offer, names_machine) for offer in named)
@@ -150,6 +167,6 @@ def constraints(offered: list[Offer]) -> str:
 
 def _marker(offer: Offer, names_machine: bool) -> str:
     python = f'python_version == "{offer.python}"'
-    return (
-        f'{python} and platform_machine == "{offer.platform.machine}"' if names_machine else python
-    )
+    if not names_machine:
+        return python
+    return f'{python} and platform_machine == "{offer.platform.machine}"'

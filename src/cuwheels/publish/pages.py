@@ -1,25 +1,20 @@
-"""Every file of a site, from its listing, its lock files and its build commands alone."""
+"""The files of a site, made from its listing, its pylock files and its build commands alone."""
 
-import json
 import re
-from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
-from html import escape
 from itertools import groupby
-from urllib.parse import quote
 
 import jinja2
 from packaging.version import Version
 
 from cuwheels.model.facts import gpu_examples, minimum_driver, release_of
-from cuwheels.platforms import Platform
-from cuwheels.publish.listing import IndexEntry, Listing, Served, platforms_in
+from cuwheels.model.listing import IndexEntry, Listing, Served, platforms_in
+from cuwheels.model.platforms import Platform
 from cuwheels.publish.offers import Offer, constraints, offers_of, wheel_link
 from cuwheels.publish.pylock import Pylocks
+from cuwheels.publish.simple_index import simple_pages
 
 INSTALLERS = {"pip": "pip install", "uv": "uv pip install"}
-API_VERSION = "1.1"
 # By a wheel's path, the command that builds it from published compile results.
 BuildCommands = dict[str, str]
 
@@ -44,9 +39,13 @@ class Section:
 
     @property
     def driver(self) -> int | None:
-        usual = minimum_driver(self.built.cuda) if self.built and self.built.cuda else None
-        own = (s.driver for entry in self.wheels for s in entry.gpus.values() if s.route != "ptx")
-        return max(filter(None, [usual, *own])) if usual else None
+        usual = None
+        if self.built and self.built.cuda:
+            usual = minimum_driver(self.built.cuda)
+        needed = (
+            s.driver for entry in self.wheels for s in entry.gpus.values() if s.route != "ptx"
+        )
+        return max(filter(None, [usual, *needed])) if usual else None
 
     @property
     def gpus(self) -> list[str]:
@@ -118,14 +117,7 @@ def _choices(sections: list[Section]) -> list[dict[str, object]]:
             "first": {name: offer.first_command(words) for name, words in INSTALLERS.items()},
             "options": offer.options(section.name),
             "wheels": [
-                {
-                    "project": entry.project,
-                    "version": str(entry.version),
-                    "argument": offer.argument(entry),
-                    "gpus": {g: _served(s) for g, s in entry.gpus.items() if s.route != "none"}
-                    if entry.gpus
-                    else None,
-                }
+                _wheel_choice(entry, offer)
                 for entry in offer.wheels.values()
                 if entry.project != "torch"
             ],
@@ -136,10 +128,22 @@ def _choices(sections: list[Section]) -> list[dict[str, object]]:
     ]
 
 
+def _wheel_choice(entry: IndexEntry, offer: Offer) -> dict[str, object]:
+    gpus = {gpu: _served(served) for gpu, served in entry.gpus.items() if served.route != "none"}
+    return {
+        "project": entry.project,
+        "version": str(entry.version),
+        "argument": offer.argument(entry),
+        "gpus": gpus if entry.gpus else None,
+    }
+
+
 def _served(served: Served | None) -> str:
     if served is None:
         return "unknown"
-    by_ptx = f"PTX, driver {served.driver}+" if served.driver else "PTX"
+    by_ptx = "PTX"
+    if served.driver:
+        by_ptx = f"PTX, driver {served.driver}+"
     word = {"none": "no", "ptx": by_ptx}.get(served.route, "yes")
     return f"{word}, in part" if served.in_part else word
 
@@ -163,61 +167,3 @@ def _render(template: str, listing: Listing, pylocks: Pylocks, **values: object)
     shared = {"installers": INSTALLERS, "examples": examples, "platforms": platforms}
     whole = [path for path, pylock in pylocks.items() if pylock.is_whole and listing.url]
     return templates.get_template(template).render(values | shared, listing=listing, whole=whole)
-
-
-def simple_pages(entries: list[IndexEntry]) -> dict[str, str]:
-    """The pages that installers read: PEP 503 and 691, with the keys of 592, 658, 700 and 714."""
-    projects = defaultdict(list)
-    for entry in entries:
-        projects[entry.project].append(entry)
-    pages = {
-        "simple/index.html": _html([f'<a href="{name}/">{name}</a>' for name in projects]),
-        "simple/index.json": _json({"projects": [{"name": name} for name in projects]}),
-    }
-    for name, files in projects.items():
-        versions = list(map(str, sorted({entry.version for entry in files})))
-        page = {"name": name, "versions": versions, "files": list(map(_file, files))}
-        pages[f"simple/{name}/index.html"] = _html(list(map(_anchor, files)))
-        pages[f"simple/{name}/index.json"] = _json(page)
-    return pages
-
-
-def _url(entry: IndexEntry) -> str:
-    return entry.url or f"../../wheels/{quote(entry.file)}"
-
-
-def _anchor(entry: IndexEntry) -> str:
-    attributes = {
-        "href": f"{_url(entry)}#sha256={entry.sha256}",
-        "data-requires-python": entry.requires_python,
-        "data-core-metadata": f"sha256={entry.metadata_sha256}",
-        "data-dist-info-metadata": f"sha256={entry.metadata_sha256}",
-        "data-upload-time": entry.uploaded or None,  # uv reads it, for --exclude-newer
-        "data-yanked": entry.yanked,
-    }
-    given = " ".join(f'{k}="{escape(v)}"' for k, v in attributes.items() if v is not None)
-    return f"<a {given}>{escape(entry.file)}</a>"
-
-
-def _file(entry: IndexEntry) -> dict[str, object]:
-    # The older key for metadata is left out: in JSON it crashes the pip releases that know it.
-    return {
-        "filename": entry.file,
-        "url": _url(entry),
-        "hashes": {"sha256": entry.sha256},
-        "core-metadata": {"sha256": entry.metadata_sha256},
-        "size": entry.size,
-        "upload-time": entry.uploaded,
-        "yanked": entry.yanked is not None and (entry.yanked or True),
-    } | ({"requires-python": entry.requires_python} if entry.requires_python else {})
-
-
-def _html(anchors: list[str]) -> str:
-    head = f'<meta charset="utf-8"><meta name="pypi:repository-version" content="{API_VERSION}">'
-    body = "".join(f"{anchor}<br>\n" for anchor in anchors)
-    head += "<title>Wheels</title>"
-    return f"<!DOCTYPE html>\n<html><head>{head}</head><body>\n{body}</body></html>\n"
-
-
-def _json(page: Mapping[str, object]) -> str:
-    return json.dumps({"meta": {"api-version": API_VERSION}, **page}, indent=1)

@@ -12,7 +12,7 @@ from typing import Any
 
 import tomli_w
 
-from cuwheels.publish.listing import IndexEntry, Listing
+from cuwheels.model.listing import IndexEntry, Listing
 from cuwheels.publish.offers import Offer, possible_offers, wheel_link
 
 Package = dict[str, Any]
@@ -39,7 +39,10 @@ def make_pylocks(
     pylocks = {}
     for index, entries in listing.indexes().items():
         for offer in possible_offers(listing, index, entries):
-            dependencies = _remembered(offer, read(offer.pylock_path)) if offer.wheels else []
+            if offer.wheels:
+                dependencies = _remembered(offer, read(offer.pylock_path))
+            else:
+                dependencies = []
             if dependencies is None and resolve:
                 dependencies = resolve(offer)
             pylocks[offer.pylock_path] = _pylock(offer, dependencies)

@@ -1,28 +1,29 @@
 """From wheels to a published index: the checks first, then the wheels, and the index last."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheels.build import BuildOptions
-from cuwheels.builder import Builder
+from cuwheels.build.batch import build_batch, wheels_of
+from cuwheels.build.dist import wheels_in
+from cuwheels.build.options import BuildOptions
 from cuwheels.context import Context
-from cuwheels.errors import BadInput, CheckFailed
-from cuwheels.findings import Code, Finding, fail_on_errors
+from cuwheels.errors import BadInput
+from cuwheels.fetch.stores import DirectoryStore, open_store
 from cuwheels.model.base import validate
-from cuwheels.plan import make_plan
-from cuwheels.planner import Request, plan_named, plan_suitable
+from cuwheels.model.listing import GpuRun, IndexEntry, Listing
+from cuwheels.plan.planner import Request, plan_release
+from cuwheels.plan.source_lock import refuse_unpinned
 from cuwheels.publish.backends import Backend, SiteBackend, open_backend
+from cuwheels.publish.ci.jobs import unpublished
 from cuwheels.publish.dependencies import DependencyResolver
 from cuwheels.publish.entries import Candidate, GivenFiles, find_candidates
 from cuwheels.publish.gpu_results import WheelResult, with_gpu_runs
-from cuwheels.publish.jobs import unpublished
-from cuwheels.publish.listing import GpuRun, IndexEntry, Listing, platforms_in
 from cuwheels.publish.offers import insecure_host
 from cuwheels.publish.pylock import make_pylocks
 from cuwheels.publish.results import ResultCounts, add_results, build_commands, results_of
+from cuwheels.publish.rules import PublishRules, check_publishable
 from cuwheels.publish.upload import (
     check_capacity,
     check_writable,
@@ -32,11 +33,6 @@ from cuwheels.publish.upload import (
     upload_wheels,
     with_yanks,
 )
-from cuwheels.resolve import refuse_unpinned
-from cuwheels.runners.runner import RunnerName
-from cuwheels.stores import DirectoryStore, open_store
-from cuwheels.verify import verify_files
-from cuwheels.wheel.dist import runner_of, wheels_in
 
 
 @dataclass(frozen=True)
@@ -57,14 +53,6 @@ class Published(NamedTuple):
     """As it now is."""
     new: list[IndexEntry]
     results: ResultCounts | None
-
-
-@dataclass(frozen=True)
-class PublishRules:
-    runner: RunnerName = "auto"
-    allow_partial: bool = False
-    allow_host: bool = False
-    allow_untested: bool = False
 
 
 def open_destination(to: str, site: str | None, url: str | None) -> Destination:
@@ -88,20 +76,15 @@ def release_wheels(
         raise BadInput(
             "A release serves its stack's GPUs.", "Drop --archs, or add --allow-partial."
         )
-    if request.recipes:
-        plans = plan_named(request, ctx)
-    else:
-        plans, skipped = plan_suitable(request, ctx)
-        for skip in skipped:
-            ctx.events.note(str(skip))
+    plans = plan_release(request, ctx)
     missing = unpublished(plans, read_published(to.backend))
     for plan in missing:
         refuse_unpinned(plan, ctx)
     if missing and not to.dry_run:
         for place in filter(None, [to.backend, to.site]):
             check_writable(place, ctx.events)
-    builder = Builder(replace(options, reproducible_only=not rules.allow_host), ctx)
-    built = {wheel.absolute() for each in builder.build_each(missing) for wheel in each.wheels}
+    options = replace(options, reproducible_only=not rules.allow_host)
+    built = {wheel.absolute() for wheel in wheels_of(build_batch(missing, options, ctx))}
     # Whatever else lies beside them is no part of this release, but for its stack's torch.
     beside = {wheel for place in {wheel.parent for wheel in built} for wheel in wheels_in(place)}
     wheels = sorted(built | {wheel for wheel in beside if wheel.name.startswith("torch-")})
@@ -132,11 +115,7 @@ def publish_wheels(
         )
     missing_files(backend, entries)  # other bytes are refused before minutes of verifying
     if rules:
-        findings = [
-            f for candidate in found if candidate.is_new for f in _refusals(candidate, rules)
-        ]
-        fail_on_errors(findings, "Nothing was published.")
-        _verify(found, given, rules, ctx)
+        check_publishable(found, given, rules, ctx)
     if to.dry_run:
         return Published(listing, entries, _publish_results(found, to, ctx))
     with reaching(backend), backend.writing():
@@ -152,7 +131,8 @@ def publish_wheels(
         for place in filter(None, [backend, to.site]):
             with reaching(place):
                 place.write_index(listing, pylocks, commands)
-    if host := insecure_host(listing.url):
+    host = insecure_host(listing.url)
+    if host:
         ctx.events.warning(f"{host} has no HTTPS, so the page's commands have to trust it.")
     return Published(listing, entries, results)
 
@@ -188,64 +168,3 @@ def _with_changes(listing: Listing, new: list[IndexEntry], to: Destination) -> L
 
 def _located(entry: IndexEntry, backend: Backend) -> IndexEntry:
     return entry.model_copy(update={"url": backend.url(entry.path)})
-
-
-def _refusals(candidate: Candidate, rules: PublishRules) -> Iterator[Finding]:
-    entry, plan = candidate.entry, candidate.plan
-    if runner_of(candidate.path) == "host" and not rules.allow_host:
-        message = f"{entry.file} was built with no isolation, so it may not be reproducible."
-        yield Finding(Code.NOT_ISOLATED, message, "Use another --runner, or pass --allow-host.")
-    if plan and entry.gpus and not rules.allow_partial:
-        promised = make_plan(
-            plan.recipe_file,
-            plan.stack_file,
-            None,
-            plan.python,
-            plan.source,
-            platform=plan.platform,
-        )
-        served = {gpu for gpu, found in entry.gpus.items() if found.route != "none"}
-        if lacking := [gpu for gpu in promised.served_gpus if gpu not in served]:
-            message = f"{entry.file} lacks {' '.join(lacking)}, which its stack promises."
-            yield Finding(
-                Code.NO_KERNEL_IMAGE, message, "Leave out --archs, or pass --allow-partial."
-            )
-    if entry.torch and not plan:
-        message = f"The recipe or stack of {entry.file} is not known here."
-        yield Finding(Code.METADATA, message, "Pass their files as --recipe and --stack.")
-
-
-def _verify(found: list[Candidate], given: GivenFiles, rules: PublishRules, ctx: Context) -> None:
-    for python, together in _sets(found):
-        stack = together[0].entry.stack
-        paths = [candidate.path for candidate in together]
-        where = given.stack(stack) or stack
-        checked = verify_files(paths, where, python, given.recipes, rules.runner, ctx)
-        findings = checked.findings
-        fail_on_errors(findings, "Nothing was published.")
-        # A pure wheel with no record only comes along because one of ours requires it.
-        ours = {c.entry.project for c in together if c.is_new and (c.entry.torch or c.entry.glibc)}
-        untested = [c for c in checked.checks if (c.name, c.status) == ("smoke test", "unknown")]
-        if (names := [c.wheel for c in untested if c.wheel in ours]) and not rules.allow_untested:
-            reasons = [finding.message for finding in checked.findings_of("smoke test")]
-            raise CheckFailed(
-                f"[smoke-test] {', '.join(names)} was never imported. {' '.join(reasons)}",
-                "Publish where it can be, or pass --allow-untested.\nNothing was published.",
-            )
-        for finding in findings:
-            ctx.events.note(f"{finding.severity} [{finding.code}] {finding.message}")
-
-
-def _sets(found: list[Candidate]) -> Iterator[tuple[str | None, list[Candidate]]]:
-    """Every new wheel, with the newest of each other package that a user would get beside it."""
-    for index in sorted({c.entry.index for c in found if c.is_new}):
-        own = [c for c in found if c.entry.index == index]
-        left = [candidate for candidate in own if candidate.is_new]
-        pythons = sorted({c.entry.python for c in own if c.entry.python})
-        for platform, python in product(platforms_in(c.entry for c in own), pythons):
-            ordered = sorted(own, key=lambda candidate: candidate.entry.version)
-            newest = {c.entry.project: c for c in ordered if c.entry.installs_on(platform, python)}
-            if any(candidate.is_new for candidate in newest.values()):
-                yield python, list(newest.values())
-            left = [candidate for candidate in left if candidate not in newest.values()]
-        yield from ((candidate.entry.python, [candidate]) for candidate in left)

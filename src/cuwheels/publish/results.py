@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cuwheels import limits
-from cuwheels.compiler.packs import (
+from cuwheels.build.dist import report_beside
+from cuwheels.compiler.remote.packs import (
     ARGUMENT_PATTERN,
     COSTS_PREFIX,
     INDEX_FILES,
@@ -25,20 +25,20 @@ from cuwheels.compiler.packs import (
 from cuwheels.compiler.step_cache import STEP_KINDS, entry_name, shareable_entry, shared_name
 from cuwheels.context import Context, Events
 from cuwheels.errors import PublishFailed
+from cuwheels.model.listing import Listing
+from cuwheels.model.platforms import platform_named
 from cuwheels.model.record import Record
-from cuwheels.platforms import platform_named
 from cuwheels.publish.backends import Backend, SiteBackend
 from cuwheels.publish.entries import Candidate
-from cuwheels.publish.listing import Listing
 from cuwheels.publish.pages import BuildCommands
+from cuwheels.util import MAX_CACHE_ENTRY
 from cuwheels.wheel.archive import open_wheel
-from cuwheels.wheel.dist import report_beside
 
 _KEY = re.compile("[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
-class WantedResults:
+class ResultsToPublish:
     keys: dict[str, str | None]
     """The steps' cache keys. For a result that came from a remote, also that of its local copy."""
     recipe: str | None = None
@@ -58,14 +58,16 @@ class ResultCounts:
     """The size of what was added."""
 
 
-def results_of(wheels: Iterable[Candidate], events: Events) -> list[WantedResults]:
+def results_of(wheels: Iterable[Candidate], events: Events) -> list[ResultsToPublish]:
     """What the reports beside the wheels name. A wheel that we did not compile has none."""
     wanted = []
     for wheel in wheels:
         with open_wheel(wheel.path) as archive:
-            if not (record := archive.build_record()):
+            record = archive.build_record()
+            if not record:
                 continue
-        if (keys := _keys_in_report(wheel)) is None:
+        keys = _keys_in_report(wheel)
+        if keys is None:
             events.warning(
                 f"no report beside {wheel.path.name} names its compile results. "
                 "To publish them, delete the wheel and build it again."
@@ -73,12 +75,12 @@ def results_of(wheels: Iterable[Candidate], events: Events) -> list[WantedResult
             continue
         arguments = _build_arguments(record, wheel.entry.index == wheel.entry.stack)
         builds = {wheel.entry.path: arguments} if arguments else {}
-        wanted.append(WantedResults(keys, record.recipe, builds))
+        wanted.append(ResultsToPublish(keys, record.recipe, builds))
     return wanted
 
 
 def add_results(
-    backend: Backend, wanted: list[WantedResults], ctx: Context, dry_run: bool = False
+    backend: Backend, wanted: list[ResultsToPublish], ctx: Context, dry_run: bool = False
 ) -> ResultCounts | None:
     """Upload the results that `backend` lacks, and then its index. None if it cannot take any."""
     try:
@@ -89,7 +91,7 @@ def add_results(
     except NewerIndex as problem:
         ctx.events.warning(f"{backend.name}: {problem}, so none are added.")
         return None
-    new = _NewEntries(index, ctx, min(backend.largest_file, limits.CACHE_ENTRY))
+    new = _NewEntries(index, ctx, min(backend.largest_file, MAX_CACHE_ENTRY))
     packs = []
     with tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as scratch:
         file = Path(scratch, "pack")
@@ -105,9 +107,13 @@ def add_results(
 
 def build_commands(backend: Backend, listing: Listing) -> BuildCommands:
     """The commands that use what `backend` holds, whichever run published it."""
-    location = listing.url if isinstance(backend, SiteBackend) else backend.name
+    if isinstance(backend, SiteBackend):
+        location = listing.url
+    else:
+        location = backend.name
     with suppress(DamagedIndex, NewerIndex):  # a build could not use it either
-        if location and (index := read_index(backend.read)):
+        index = read_index(backend.read) if location else None
+        if location and index:
             return {
                 path: shlex.join(["cuwheels", "build", *arguments, "--remote-cache", location])
                 for path, arguments in index.builds.items()
@@ -147,18 +153,22 @@ def _build_arguments(record: Record, is_as_the_stack: bool) -> tuple[str, ...]:
     for name, value in options.items():
         if value:
             words += [name, value]
-    return tuple(words) if all(re.fullmatch(ARGUMENT_PATTERN, word) for word in words) else ()
+    if not all(re.fullmatch(ARGUMENT_PATTERN, word) for word in words):
+        return ()
+    return tuple(words)
 
 
 class _NewEntries:
     """Reads from the local cache what an index lacks, and counts as it goes."""
 
     def __init__(self, index: PackIndex, ctx: Context, largest: int) -> None:
-        self._places, self._cache, self._largest = index.places(), ctx.cache, largest
+        self._places = index.places()
+        self._cache = ctx.cache
+        self._largest = largest
         self.counts = ResultCounts()
         self.builds: dict[str, tuple[str, ...]] = {}
 
-    def read(self, wanted: list[WantedResults]) -> Iterator[tuple[str, bytes]]:
+    def read(self, wanted: list[ResultsToPublish]) -> Iterator[tuple[str, bytes]]:
         """Wheel by wheel, so that one build needs few packs."""
         is_there: dict[str, bool] = {}
         for results in wanted:
@@ -177,20 +187,27 @@ class _NewEntries:
             if any(is_there[key] for key in results.keys):
                 self.builds |= results.builds
         for recipe in sorted({results.recipe for results in wanted if results.recipe}):
-            if entry := self._changed_costs(recipe):
+            entry = self._changed_costs(recipe)
+            if entry:
                 yield entry
 
     def _entry(self, key: str, copy_key: str | None) -> tuple[str, bytes] | None:
         for kind in STEP_KINDS:
             content = self._content(kind, entry_name(copy_key or key))
             # What is published is never replaced, so a damaged entry must not get in.
-            if content and (entry := shareable_entry(key, content, copy_key)):
+            entry = None
+            if content:
+                entry = shareable_entry(key, content, copy_key)
+            if entry:
                 return shared_name(kind, key), entry
         return None
 
     def _changed_costs(self, recipe: str) -> tuple[str, bytes] | None:
-        name, content = f"{COSTS_PREFIX}{recipe}.json", self._content("costs", f"{recipe}.json")
-        published = self._places[name].sha256 if name in self._places else None
+        name = f"{COSTS_PREFIX}{recipe}.json"
+        content = self._content("costs", f"{recipe}.json")
+        published = None
+        if name in self._places:
+            published = self._places[name].sha256
         if content and hashlib.sha256(content).hexdigest() != published:
             return name, content
         return None

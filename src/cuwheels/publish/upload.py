@@ -8,9 +8,11 @@ from pathlib import Path
 
 from cuwheels.context import Events
 from cuwheels.errors import BadInput, CheckFailed, PublishFailed
-from cuwheels.publish.backends import Backend
+from cuwheels.model.listing import IndexEntry, Listing, read_listing
+from cuwheels.plan.plan import Plan
+from cuwheels.publish.backends import Backend, open_backend
+from cuwheels.publish.ci.jobs import unpublished
 from cuwheels.publish.entries import NEW_NUMBER
-from cuwheels.publish.listing import IndexEntry, Listing, read_listing
 from cuwheels.wheel.archive import open_wheel
 
 
@@ -30,6 +32,13 @@ def read_published(backend: Backend) -> Listing:
         return read_listing(backend.read_listing(), backend.name)
 
 
+def not_yet_published(plans: list[Plan], location: str, events: Events) -> list[Plan]:
+    listing = read_published(open_backend(location))
+    if not listing.wheels and location.startswith("hf://"):
+        events.note(f"{location} lists no wheel. If it is private, set HF_TOKEN.")
+    return unpublished(plans, listing)
+
+
 def check_writable(backend: Backend, events: Events) -> None:
     with reaching(backend):
         backend.check_writable()
@@ -38,13 +47,15 @@ def check_writable(backend: Backend, events: Events) -> None:
 
 
 def check_capacity(backend: Backend, listing: Listing, new: list[IndexEntry]) -> None:
-    if large := [entry.file for entry in new if entry.size > backend.largest_file]:
+    large = [entry.file for entry in new if entry.size > backend.largest_file]
+    if large:
         raise CheckFailed(
             f"[too-large] {backend.name} takes {backend.largest_file:,} bytes: {', '.join(large)}.",
             "Publish to another destination, or build for fewer GPUs.",
         )
     counts = Counter(entry.index for entry in (*listing.wheels, *new))
-    if full := sorted({entry.index for entry in new if counts[entry.index] > backend.most_wheels}):
+    full = sorted({entry.index for entry in new if counts[entry.index] > backend.most_wheels})
+    if full:
         raise CheckFailed(
             f"[too-large] {backend.name} takes {backend.most_wheels} wheels in {', '.join(full)}.",
             "Publish to another repository.",
@@ -56,7 +67,8 @@ def missing_files(backend: Backend, new: list[IndexEntry]) -> list[str]:
     wanted = _digests(new)
     with reaching(backend):
         found = backend.digests(wanted)
-    if other := [path for path, digest in found.items() if digest != wanted[path]]:
+    other = [path for path, digest in found.items() if digest != wanted[path]]
+    if other:
         raise CheckFailed(f"{backend.name} has other bytes as {', '.join(other)}.", NEW_NUMBER)
     return [path for path in wanted if path not in found]
 
@@ -75,7 +87,8 @@ def upload_wheels(
         backend.upload({path: files[path] for path in missing})
         wanted = _digests([entry for entry, _ in new])
         found = backend.digests(missing)
-    if wrong := [path for path in missing if found.get(path) != wanted[path]]:
+    wrong = [path for path in missing if found.get(path) != wanted[path]]
+    if wrong:
         raise PublishFailed(
             f"{backend.name} renamed, lost or changed {', '.join(wrong)}. The index is as it was.",
             "Delete what it stored in their place, and run it again.",
@@ -84,12 +97,13 @@ def upload_wheels(
 
 def with_yanks(listing: Listing, yanks: dict[str, str | None]) -> Listing:
     """Apply `yanks`, which has a reason, or None to undo one, by the wheel's file name."""
-    if unknown := yanks.keys() - {entry.file for entry in listing.wheels}:
+    unknown = yanks.keys() - {entry.file for entry in listing.wheels}
+    if unknown:
         raise BadInput(f"{min(unknown)} is not published.", "Give the wheel's whole file name.")
-    wheels = (
-        entry.model_copy(update={"yanked": yanks[entry.file]}) if entry.file in yanks else entry
-        for entry in listing.wheels
-    )
+    wheels = []
+    for entry in listing.wheels:
+        reason = yanks.get(entry.file, entry.yanked)
+        wheels.append(entry.model_copy(update={"yanked": reason}))
     return listing.model_copy(update={"wheels": tuple(wheels)})
 
 

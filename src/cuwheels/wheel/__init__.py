@@ -1,1 +1,1 @@
-"""Reading wheels and their binaries with no toolkit, and finishing the ones that we build."""
+"""Reading wheels and their binaries, with no CUDA toolkit."""

@@ -21,10 +21,15 @@ from urllib.parse import unquote
 from pydantic import ValidationError
 
 from cuwheels.errors import BadInput
-from cuwheels.limits import ENTRIES, METADATA_FILE, TEXT_FILE, refuse_oversized
 from cuwheels.model.record import RECORD_FILE, Record
-from cuwheels.text import one_line
-from cuwheels.units import MIB
+from cuwheels.util import (
+    MAX_ARCHIVE_ENTRIES,
+    MAX_METADATA_FILE,
+    MAX_TEXT_FILE,
+    MIB,
+    one_line,
+    refuse_oversized,
+)
 from cuwheels.wheel import elf, fatbin
 from cuwheels.wheel.device_code import Malformed
 from cuwheels.wheel.elf import Binary
@@ -46,8 +51,10 @@ class Wheel:
         self.archive = archive
         self.names = [member.filename for member in archive.infolist() if not member.is_dir()]
         refuse_oversized(path, len(self.names), sum(each.file_size for each in archive.infolist()))
-        if odd := next((name for name in self.names if one_line(name) != name), None):
-            raise BadInput(f"{path}: the name {odd!a} holds a control character.", _GET_IT_AGAIN)
+        for name in self.names:
+            if one_line(name) != name:
+                message = f"{path}: the name {name!a} holds a control character."
+                raise BadInput(message, _GET_IT_AGAIN)
         if any(member.flag_bits & _ENCRYPTED for member in archive.infolist()):
             raise BadInput(f"{path} has a password, which no installer can give.", _GET_IT_AGAIN)
         roots = {name.partition("/")[0] for name in self.names}
@@ -59,7 +66,7 @@ class Wheel:
             )
         self.dist_info = directories[0]
 
-    def metadata_file(self, name: str, limit: int = METADATA_FILE) -> bytes | None:
+    def metadata_file(self, name: str, limit: int = MAX_METADATA_FILE) -> bytes | None:
         path = f"{self.dist_info}/{name}"
         if path not in self.names:
             return None
@@ -70,19 +77,19 @@ class Wheel:
     def headers(self, name: str) -> Message:
         """The fields of METADATA or WHEEL, without the description; none if it is missing."""
         content = self.metadata_file(name) or b""
-        fields = re.split(rb"\r?\n\r?\n", content[: TEXT_FILE + 1], maxsplit=1)[0]
-        if len(fields) > TEXT_FILE or len(re.findall(rb"[\r\n]\S", fields)) > _MOST_FIELDS:
+        fields = re.split(rb"\r?\n\r?\n", content[: MAX_TEXT_FILE + 1], maxsplit=1)[0]
+        if len(fields) > MAX_TEXT_FILE or len(re.findall(rb"[\r\n]\S", fields)) > _MOST_FIELDS:
             raise self._over_limit(
-                name, f"{_MOST_FIELDS:,} fields or {TEXT_FILE // MIB} MiB of them"
+                name, f"{_MOST_FIELDS:,} fields or {MAX_TEXT_FILE // MIB} MiB of them"
             )
         return HeaderParser().parsestr(fields.decode(errors="replace"))
 
     def listed_files(self) -> dict[str, list[str]]:
         """Each file's hash and size, as RECORD gives them."""
         text = (self.metadata_file("RECORD") or b"").decode(errors="replace")
-        rows = list(islice(csv.reader(io.StringIO(text, newline="")), 2 * ENTRIES + 1))
-        if len(rows) > 2 * ENTRIES:
-            raise self._over_limit("RECORD", f"{2 * ENTRIES:,} lines")
+        rows = list(islice(csv.reader(io.StringIO(text, newline="")), 2 * MAX_ARCHIVE_ENTRIES + 1))
+        if len(rows) > 2 * MAX_ARCHIVE_ENTRIES:
+            raise self._over_limit("RECORD", f"{2 * MAX_ARCHIVE_ENTRIES:,} lines")
         return {row[0]: row[1:3] for row in rows if row and row[0][-1:] != "/"}
 
     def binaries(self, damaged: dict[str, str] | None = None) -> list[Binary]:
@@ -94,20 +101,25 @@ class Wheel:
         for name in sorted(self.names):
             with self.archive.open(name) as member:
                 start = member.read(4)
-            if read := _READERS.get(start):
+            fault = None
+            if start in _READERS:
                 with self.unpacked(name) as file:
-                    found.append(read(file, name))
-                if damaged is not None and (fault := found[-1].damage):
-                    damaged[name] = fault
-            elif damaged is not None and _is_no_binary(name, start):
-                damaged[name] = "it is no binary" if start else "it is empty"
+                    binary = _READERS[start](file, name)
+                found.append(binary)
+                fault = binary.damage
+            elif _is_no_binary(name, start):
+                fault = "it is no binary" if start else "it is empty"
+            if fault and damaged is not None:
+                damaged[name] = fault
         return found
 
     def build_record(self) -> Record | None:
         """What cuwheels recorded of the build, if it built this wheel."""
-        content = self.metadata_file(RECORD_FILE, TEXT_FILE)
+        content = self.metadata_file(RECORD_FILE, MAX_TEXT_FILE)
         try:
-            return None if content is None else Record.model_validate_json(content)
+            if content is None:
+                return None
+            return Record.model_validate_json(content)
         except ValidationError as error:
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))
@@ -145,11 +157,11 @@ def open_wheel(path: Path) -> Iterator[Wheel]:
             raise BadInput(f"{path} is corrupt: {error}.", _GET_IT_AGAIN) from None
 
 
-def require_own_name(path: Path) -> None:
+def refuse_browser_name(path: Path) -> None:
     """Refuse a name that a browser has changed, as installers would."""
-    own = re.sub(r" ?\(\d+\)(?=\.whl$|$)", "", unquote(path.name))
-    if own != path.name:
-        rename = shlex.join(["mv", str(path), str(path.with_name(own.replace("/", "_")))])
+    original = re.sub(r" ?\(\d+\)(?=\.whl$|$)", "", unquote(path.name))
+    if original != path.name:
+        rename = shlex.join(["mv", str(path), str(path.with_name(original.replace("/", "_")))])
         raise BadInput(f"A browser has changed the name of {path.name}.", f"Restore it: {rename}")
 
 

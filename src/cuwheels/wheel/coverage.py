@@ -78,7 +78,9 @@ def ptx_driver(binary: Binary, gpu: Arch) -> int | None:
         _fatbin_coverage(fatbin, gpu) for fatbin in binary.fatbins_with_code or binary.fatbins
     )
     drivers = [each.driver for each in coverages if each.route == "ptx"]
-    return max(filter(None, drivers)) if drivers and all(drivers) else None
+    if drivers and all(drivers):
+        return max(filter(None, drivers))
+    return None
 
 
 def compression_driver(binaries: Iterable[Binary], cuda: str | None = None) -> int | None:
@@ -86,7 +88,9 @@ def compression_driver(binaries: Iterable[Binary], cuda: str | None = None) -> i
     if not any(fatbin.has_zstd for binary in binaries for fatbin in binary.fatbins):
         return None
     needed = driver_for_toolkit(FIRST_CUDA_WITH_ZSTD) or 0
-    return None if cuda and needed <= (minimum_driver(cuda) or 0) else needed
+    if cuda and needed <= (minimum_driver(cuda) or 0):
+        return None
+    return needed
 
 
 def best_coverage(binaries: Iterable[Binary], gpu: Arch) -> Coverage:

@@ -26,19 +26,22 @@ _SECTION = struct.Struct("<4xIQ8xQQII16x")
 _SYMBOL = struct.Struct("<IxBH16x")  # name, flags, section
 _ATTRIBUTE = struct.Struct("<BBH")  # format, number, and its value or the size of that
 _EM_CUDA = 190
-_SYMBOL_TABLE, _NOTE, _KERNEL_INFO = 2, 7, 0x70000000
+_SYMBOL_TABLE = 2
+_NOTE = 7
+_KERNEL_INFO = 0x70000000
 _IS_KERNEL = 0x10
 _HAS_SIZE = 4
-_EXTERNS, _EXIT_OFFSETS = 0x0F, 0x1C
+_EXTERNS = 0x0F
+_EXIT_OFFSETS = 0x1C
 _FIRST_ABI_WITH_NOTES = 8
 
 _INSTRUCTION = struct.Struct("<H14x")
 _OPCODE_MASK = 0x1FF
 _STORES = (0x185, 0x186)  # ST and STG
 _LARGEST_STUB = 768
-_COMPLAINTS = {b"vprintf", b"__assertfail"}
+_ERROR_CALLS = {b"vprintf", b"__assertfail"}
 # What CuTe prints in place of an instruction that the target lacks, even in a full-size kernel.
-_CUTE_COMPLAINT = re.compile(rb"without CUTE_ARCH\w+")
+_CUTE_ERROR = re.compile(rb"without CUTE_ARCH\w+")
 _PTX_KERNEL = re.compile(rb"\.entry\s+([\w$]+)")
 _PTX_BRACE = re.compile(rb"[{}]")
 _LARGEST_PTX_STUB = 8192
@@ -106,7 +109,8 @@ class Cubin:
             is_specific = self._flags & 0x8
         suffix = "a" if is_specific else ""
         # From CUDA 13 on, only ptxas's note of its own options tells family code from plain.
-        if match := re.search(rb"-arch sm_\d+([af])", self._notes):
+        match = re.search(rb"-arch sm_\d+([af])", self._notes)
+        if match:
             suffix = match[1].decode()
         return Arch(digits // 10, digits % 10, suffix)
 
@@ -117,10 +121,13 @@ class Cubin:
             raise Malformed("has a damaged table of symbols") from None
 
     def _compiler(self) -> str | None:
-        if match := re.search(rb", V(\d+\.\d+\.\d+)", self._notes):
+        match = re.search(rb", V(\d+\.\d+\.\d+)", self._notes)
+        if match:
             return match[1].decode()
         is_toolkit = self._abi < _FIRST_ABI_WITH_NOTES and self._version >= 100
-        return f"{self._version // 10}.{self._version % 10}" if is_toolkit else None
+        if not is_toolkit:
+            return None
+        return f"{self._version // 10}.{self._version % 10}"
 
     def _kernels(self) -> Iterator[tuple[bytes, bool]]:
         """Yield each kernel's name, and whether it has a body."""
@@ -134,7 +141,7 @@ class Cubin:
         def name_at(start: int) -> bytes:
             return strings[start : strings.index(0, start)]
 
-        disabled = set(map(generation_of, _CUTE_COMPLAINT.findall(self._content))) - {None}
+        disabled = set(map(generation_of, _CUTE_ERROR.findall(self._content))) - {None}
         for start, flags, number in symbols:
             if not (flags & _IS_KERNEL and number):
                 continue
@@ -147,8 +154,8 @@ class Cubin:
             attributes = _attributes(self._data(infos[number]))
             externs = {name_at(symbols[index][0]) for index in attributes.get(_EXTERNS, [])}
             exits = attributes.get(_EXIT_OFFSETS, [])
-            complains = is_suspect and externs & _COMPLAINTS
-            yield name, not (complains or _is_stub(self._data(code), exits, externs))
+            reports_error = is_suspect and externs & _ERROR_CALLS
+            yield name, not (reports_error or _is_stub(self._data(code), exits, externs))
 
     def _sections_at(self, offset: int, count: int) -> list[_Section]:
         end = offset + count * _SECTION.size
@@ -187,7 +194,8 @@ def _summary(kernels: Iterable[tuple[bytes, bool]], compiler: str | None) -> Dev
             continue
         count += 1
         bodies += has_body
-        if generation := generation_of(name):
+        generation = generation_of(name)
+        if generation:
             text = name.decode(errors="replace")
             meant_for[text] = generation
             if not has_body:
@@ -210,13 +218,13 @@ def _attributes(info: bytes) -> dict[int, list[int]]:
 
 
 def _is_stub(code: bytes, exits: list[int], externs: set[bytes]) -> bool:
-    """Whether a kernel ends at once, only traps, or only complains."""
+    """Whether a kernel ends at once, only traps, or only prints an error."""
     if len(code) > _LARGEST_STUB or len(code) % _INSTRUCTION.size:
         return False
     if any(opcode & _OPCODE_MASK in _STORES for (opcode,) in _INSTRUCTION.iter_unpack(code)):
         return False
     if externs:
-        return externs <= _COMPLAINTS and len(exits) <= 1
+        return externs <= _ERROR_CALLS and len(exits) <= 1
     return all(offset <= 2 * _INSTRUCTION.size for offset in exits)
 
 
@@ -239,7 +247,7 @@ def _short_block(content: bytes, start: int) -> bytes | None:
 
 def _is_ptx_stub(body: bytes) -> bool:
     is_idle = all(map(_PTX_IDLE.match, _PTX_INSTRUCTION.findall(_without_calls(body))))
-    return is_idle and set(_PTX_CALLEE.findall(body)) <= _COMPLAINTS
+    return is_idle and set(_PTX_CALLEE.findall(body)) <= _ERROR_CALLS
 
 
 def _without_calls(body: bytes) -> bytes:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import IO, cast
 
-from cuwheels.text import first_few
+from cuwheels.util import first_few
 from cuwheels.wheel import elf, fatbin
 from cuwheels.wheel.archive import Wheel
 from cuwheels.wheel.symbols import demangle
@@ -35,25 +35,41 @@ def kernel_digests(file: IO[bytes]) -> dict[tuple[str, str], str]:
     return dict(digests)
 
 
-def differences(first: Wheel, second: Wheel) -> list[str]:
-    """One line per file that differs. RECORD only repeats the others, so it is left out."""
-    lines = [f"{name}: only in one wheel" for name in sorted({*first.names} ^ {*second.names})]
-    for name in sorted({*first.names} & {*second.names} - {f"{first.dist_info}/RECORD"}):
-        if _digest(first, name) != _digest(second, name):
-            with first.unpacked(name) as one, second.unpacked(name) as other:
-                lines.append(f"{name}: {_where(one, other)}")
-    return lines or [
-        "the files are equal, but RECORD or the archive's order, dates or modes differ"
+def changed_files(first: Wheel, second: Wheel) -> list[str]:
+    """Name the files that differ, or that only one wheel has. RECORD only repeats the others."""
+    names = {*first.names, *second.names} - {f"{first.dist_info}/RECORD"}
+    shared = {*first.names} & {*second.names}
+    return [
+        name
+        for name in sorted(names)
+        if name not in shared or _digest(first, name) != _digest(second, name)
     ]
+
+
+def differences(first: Wheel, second: Wheel) -> list[str]:
+    """Describe, one file to a line, how two wheels with different hashes differ."""
+    lines = []
+    for name in changed_files(first, second):
+        if name not in first.names or name not in second.names:
+            lines.append(f"{name}: only in one wheel")
+            continue
+        with first.unpacked(name) as one, second.unpacked(name) as other:
+            lines.append(f"{name}: {_where(one, other)}")
+    if not lines:
+        return ["the files are equal, but RECORD or the archive's order, dates or modes differ"]
+    return lines
 
 
 def _where(one: IO[bytes], other: IO[bytes]) -> str:
     if not (elf.is_elf(one) and elf.is_elf(other)):
         return "the contents differ"
-    left, right = _section_digests(one), _section_digests(other)
+    left = _section_digests(one)
+    right = _section_digests(other)
     sections = sorted({name for name, _ in left.items() ^ right.items()})
     named = first_few(sections, _MOST_NAMED)
-    text = f"sections {named} differ" if named else "the ELF headers differ"
+    text = "the ELF headers differ"
+    if named:
+        text = f"sections {named} differ"
     if ".nv_fatbin" in sections:
         changed = kernel_digests(one).items() ^ kernel_digests(other).items()
         kernels = sorted({f"{demangle(kernel)} for {target}" for (target, kernel), _ in changed})

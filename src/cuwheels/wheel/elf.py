@@ -15,19 +15,23 @@ from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
-from cuwheels.files import file_state
 from cuwheels.model.arch import Arch
-from cuwheels.platforms import PLATFORMS
+from cuwheels.model.platforms import PLATFORMS
+from cuwheels.util import file_state
 from cuwheels.wheel.device_code import Cubin, Malformed
 from cuwheels.wheel.fatbin import Fatbin, FatbinEntry, fatbins_of, read_entries
 
 ELF_MAGIC = b"\x7fELF"
 _SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
-_LOCAL, _WEAK = 0, 2
-_HIDDEN_VERSION, _FIRST_VERSION = 0x8000, 2
+_LOCAL = 0
+_WEAK = 2
+_HIDDEN_VERSION = 0x8000
+_FIRST_VERSION = 2
 _DF_1_PIE = 0x8000000
 # Far above any real file. A damaged one could otherwise claim work without end.
-_MOST_SECTIONS, _MOST_TAGS, _MOST_NAME_BYTES = 100_000, 10_000, 2**29
+_MOST_SECTIONS = 100_000
+_MOST_TAGS = 10_000
+_MOST_NAME_BYTES = 2**29
 
 
 @dataclass(frozen=True)
@@ -71,9 +75,12 @@ class Binary:
 
     def defines(self, symbol: str, version: str | None) -> bool:
         """Whether the loader would bind such a reference to this file."""
-        if (versions := self.exports.get(symbol)) is None:
+        versions = self.exports.get(symbol)
+        if versions is None:
             return False
-        return version in versions or None in versions if version else symbol not in self.hidden
+        if version is None:
+            return symbol not in self.hidden
+        return version in versions or None in versions
 
     @property
     def has_device_code(self) -> bool:
@@ -113,7 +120,9 @@ class Binary:
         if any("cxx11" in name for name in (*self.imports, *self.exports)):
             return "cxx11"
         old_string = re.compile(r"_ZNK?Ss|_Z.*[KRPE]Ss")
-        return "pre-cxx11" if any(map(old_string.match, self.imports)) else None
+        if not any(map(old_string.match, self.imports)):
+            return None
+        return "pre-cxx11"
 
 
 def is_elf(file: IO[bytes]) -> bool:
@@ -146,7 +155,10 @@ def read_binary(file: IO[bytes], path: str, with_device_code: bool = True) -> Bi
             return Binary(path, machine, (_loose_cubin(file),))
         sections: dict[str, Any] = {s["sh_type"]: s for s in elf.iter_sections()}
         dynamic = sections.get("SHT_DYNAMIC")
-        listed = list(islice(dynamic.iter_tags(), _MOST_TAGS)) if dynamic else []
+        if dynamic:
+            listed = list(islice(dynamic.iter_tags(), _MOST_TAGS))
+        else:
+            listed = []
         tags = {tag["d_tag"]: tag for tag in listed}
         paths = getattr(tags.get("DT_RPATH"), "rpath", "")
         paths = getattr(tags.get("DT_RUNPATH"), "runpath", paths)
@@ -175,13 +187,17 @@ def read_binary(file: IO[bytes], path: str, with_device_code: bool = True) -> Bi
 
 def read_file(path: Path) -> Binary | None:
     """The linking facts of a file on disk, if it is a library or a program."""
-    return _read_file(path, file_state(path)) if path.is_file() else None
+    if not path.is_file():
+        return None
+    return _read_file(path, file_state(path))
 
 
 @lru_cache(maxsize=256)
 def _read_file(path: Path, state: object) -> Binary | None:
     with path.open("rb") as file:
-        return read_binary(file, path.name, with_device_code=False) if is_elf(file) else None
+        if not is_elf(file):
+            return None
+        return read_binary(file, path.name, with_device_code=False)
 
 
 def fatbin_entries(elf: ELFFile) -> Iterator[FatbinEntry]:
@@ -232,7 +248,9 @@ def _needed_versions(sections: dict[str, Any]) -> tuple[dict[str, frozenset[str]
 
 def _defined_versions(sections: dict[str, Any]) -> dict[int, str]:
     section = sections.get("SHT_GNU_verdef")
-    defined = islice(section.iter_versions(), _MOST_TAGS) if section else ()
+    if section is None:
+        return {}
+    defined = islice(section.iter_versions(), _MOST_TAGS)
     # The first is the library's own name.
     return {v["vd_ndx"]: next(names).name for v, names in defined if v["vd_ndx"] >= _FIRST_VERSION}
 
@@ -246,21 +264,27 @@ def _symbols(
     table = sections.get("SHT_DYNSYM")
     if table is None or elf.elfclass != 64 or not elf.little_endian:
         return imports, exports, frozenset()
-    strings, visible, name_bytes = table.stringtable.data(), set(), 0
-    numbers = sections["SHT_GNU_versym"].data() if "SHT_GNU_versym" in sections else b""
+    strings = table.stringtable.data()
+    visible = set()
+    name_bytes = 0
+    numbers = b""
+    if "SHT_GNU_versym" in sections:
+        numbers = sections["SHT_GNU_versym"].data()
     for index, (start, info, section) in enumerate(_SYMBOL.iter_unpack(table.data())):
         binding = info >> 4
         if binding == _LOCAL or (section == 0 and binding == _WEAK):
             continue
         name = strings[start : strings.index(0, start)].decode(errors="replace")
-        if (name_bytes := name_bytes + len(name)) > _MOST_NAME_BYTES:
+        name_bytes += len(name)
+        if name_bytes > _MOST_NAME_BYTES:
             raise Malformed("the names of its symbols are impossibly long")
         number = int.from_bytes(numbers[2 * index : 2 * index + 2], "little")
         version = version_names.get(number & ~_HIDDEN_VERSION)
         if not section:
             imports[name] = version
             continue
-        if version not in (known := exports.get(name, ())):
+        known = exports.get(name, ())
+        if version not in known:
             exports[name] = (*known, version)
         # A reference with no version takes the default version, or the library's first.
         if not number & _HIDDEN_VERSION or number & ~_HIDDEN_VERSION <= _FIRST_VERSION:

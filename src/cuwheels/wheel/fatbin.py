@@ -18,9 +18,13 @@ _ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")  # the fields of _Header
 Kind = Literal["ptx", "cubin", "unknown"]
 _KINDS: dict[int, Kind] = {1: "ptx", 2: "cubin"}
 # No driver loads LTO IR. nvcc's --concat compresses several cubins as one entry.
-_LTO_IR, _CONCATENATED = 8, 0x100
+_LTO_IR = 8
+_CONCATENATED = 0x100
 _PARTS = struct.Struct("<I4x")  # how many headers of the joined entries follow
-_LZ4, _ZSTD, _ARCH_SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
+_LZ4 = 0x2000
+_ZSTD = 0x8000
+_ARCH_SPECIFIC = 0x100000
+_FAMILY = 0x200000
 _LARGEST_ENTRY = 2**31 - 1
 _MOST_HEADERS = 200_000
 
@@ -69,7 +73,9 @@ class FatbinEntry:
 
     @property
     def name(self) -> str:
-        return self.target.compute if self.kind == "ptx" else self.target.sm
+        if self.kind == "ptx":
+            return self.target.compute
+        return self.target.sm
 
 
 @dataclass(frozen=True)
@@ -99,7 +105,8 @@ class Fatbin:
 
 def read_entries(file: IO[bytes], start: int, end: int) -> Iterator[FatbinEntry]:
     """Walk the containers between two offsets, reading only their headers."""
-    position, headers = start, count(1)
+    position = start
+    headers = count(1)
     while (position := _after_padding(file, position, end)) < end:
         _count(headers)
         magic, _, header_size, size = _unpack(_CONTAINER, file, position, end)
@@ -182,7 +189,8 @@ def _after_padding(file: IO[bytes], position: int, end: int) -> int:
         block = file.read(min(size, end - position))
         if not block or block != bytes(len(block)):
             return position + (len(block) - len(block.lstrip(b"\0"))) // 8 * 8
-        position, size = position + len(block), min(2 * size, 2**20)
+        position += len(block)
+        size = min(2 * size, 2**20)
     return position
 
 
@@ -201,7 +209,10 @@ def _entries_of(
         offset = position + header.start
         if header.start < _ENTRY.size or offset + header.size > end or header.packed > header.size:
             raise Malformed(f"the fatbin entry at offset {position} has impossible sizes")
-        stored = header.packed if header.flags & (_LZ4 | _ZSTD) else header.size
+        if header.flags & (_LZ4 | _ZSTD):
+            stored = header.packed
+        else:
+            stored = header.size
         place = offset, stored, header.flags, header.full_size, container
         entry = FatbinEntry(header.kind_name, header.target, header.version, *place)
         if header.kind == _CONCATENATED:

@@ -5,16 +5,19 @@ import re
 from functools import cache
 from typing import Any
 
-from cuwheels.text import first_few
+from cuwheels.util import first_few
 
-TORCH_SYMBOL = r"_Z\D*(3c10|2at|5torch|6caffe2)|aoti_torch_|torch_|THP"
+TORCH_SYMBOL = re.compile(r"_Z\D*(3c10|2at|5torch|6caffe2)|aoti_torch_|torch_|THP")
+# The start of the names in torch's stable C interface. The rest changes with each release.
+STABLE_TORCH_PREFIXES = ("aoti_torch_", "torch_")
 TORCH_LIBRARY = re.compile(r"lib(c10|torch)")
 CUDA_LIBRARY = re.compile(r"lib(cu(da|blas|dnn|fft|rand|solver|sparse|pti|file)|nv|nccl|npp)")
 
 
 def demangle(symbol: str) -> str:
     """Return the symbol itself if it is not C++, or if this machine has no libstdc++."""
-    if not symbol.startswith("_Z") or not (demangler := _demangler()):
+    demangler = _demangler()
+    if not symbol.startswith("_Z") or not demangler:
         return symbol
     text = demangler(symbol.encode(), None, None, None)
     if not text:

@@ -12,7 +12,8 @@ from cuwheels.errors import BadInput
 
 
 def test_a_name_is_pinned_by_its_sdists_hash(tmp_path, monkeypatch):
-    pin, ctx = tiny_index(tmp_path / "index"), Context(Cache(tmp_path / "cache"))
+    pin = tiny_index(tmp_path / "index")
+    ctx = Context(Cache(tmp_path / "cache"))
     with serving(tmp_path / "index") as url:
         monkeypatch.setenv("UV_DEFAULT_INDEX", url)
         draft = draft_recipe("Tiny_Ext", None, ctx)
@@ -23,7 +24,8 @@ def test_a_name_is_pinned_by_its_sdists_hash(tmp_path, monkeypatch):
 
 
 def test_a_repository_is_pinned_at_its_newest_release_or_a_branch(tmp_path):
-    pin, ctx = tiny_repository(tmp_path), Context(Cache(tmp_path / "cache"))
+    pin = tiny_repository(tmp_path)
+    ctx = Context(Cache(tmp_path / "cache"))
     git(pin["git"], "commit", "--allow-empty", "--message", "Go on")
     git(pin["git"], "tag", "v1.1rc1")
     git(pin["git"], "branch", "next")

@@ -6,7 +6,7 @@ from support.http import serving
 from support.projects import tiny_index, tiny_repository, write_recipe
 from support.trees import git, write_files
 
-from cuwheels.resolve import Locker
+from cuwheels.plan.locker import Locker
 
 
 @pytest.fixture

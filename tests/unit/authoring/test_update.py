@@ -7,10 +7,10 @@ from support.projects import copy_stack, tiny_index, write_recipe
 from support.wheels import made_up_wheel
 
 from cuwheels.authoring import outdated, update
-from cuwheels.catalog import DEFAULT_STACK, load_recipe, load_stack
 from cuwheels.fetch import conda
-from cuwheels.plan import make_plan
-from cuwheels.resolve import Locker
+from cuwheels.plan.catalog import DEFAULT_STACK, load_recipe, load_stack
+from cuwheels.plan.locker import Locker
+from cuwheels.plan.plan import make_plan
 
 OLD = {"version": "0.9", "sdist-sha256": "0" * 64}
 
@@ -46,7 +46,8 @@ def follow(tmp_path, monkeypatch):
 
 
 def test_a_new_stack_keeps_what_still_fits(follow):
-    new, old = follow(OLD)[1].stack, load_stack(DEFAULT_STACK).stack
+    new = follow(OLD)[1].stack
+    old = load_stack(DEFAULT_STACK).stack
     assert new.pythons == ("3.12", "3.14")
     assert new.cuda == old.cuda
     assert new.gpus == old.gpus
@@ -62,7 +63,8 @@ def test_another_cuda_major_takes_torchs_toolkit_and_its_gpus(follow):
 def test_only_the_new_stack_gets_the_new_release(follow, torch, pinned_for):
     proof = {"level": "built and verified", "detail": "All."}
     recipe, stack, _ = follow(OLD | {"torch": torch}, proof=proof)
-    new, old = make_plan(recipe, stack), make_plan(recipe, load_stack(DEFAULT_STACK))
+    new = make_plan(recipe, stack)
+    old = make_plan(recipe, load_stack(DEFAULT_STACK))
     assert new.pin.version == "1.0"
     assert new.pin.torch == pinned_for
     assert new.recipe.is_unproven

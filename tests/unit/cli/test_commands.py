@@ -80,7 +80,7 @@ def test_on_another_system_only_the_readers_work(tmp_path):
         ("build xformers --jobs many", "--jobs"),
         ("build xformers --memory lots", "is not a size"),
         ("build xformers --time-limit soon", "--time-limit"),
-        ("build xformers --shard 0/2", "is not a share"),
+        ("build xformers --shard 0/2", "expected I/N"),
         ("build xformers --runner docker", "container"),
         ("inspect directory", "Is a directory"),
         ("inspect text.whl", "is not a wheel"),
@@ -114,7 +114,8 @@ def test_a_name_that_a_browser_changed(tmp_path, old, new):
     own = made_up_wheel(tmp_path / "dist", "a", "1+torch2.12.0.cu133", RECORD)
     wheel = own.rename(own.with_name(own.name.replace(old, new)))
     assert in_process("inspect", wheel).code == 0
-    doctor, index = ("doctor", wheel, "--env", sys.executable), ("index", own.parent, "--out")
+    doctor = ("doctor", wheel, "--env", sys.executable)
+    index = ("index", own.parent, "--out")
     for arguments in (("verify", wheel), doctor, (*index, tmp_path / "site")):
         result = in_process(*arguments)
         assert result.code == 2, result.stderr

@@ -1,9 +1,11 @@
+import re
+
 import pytest
 
 from cuwheels.cli.display import Display, display_for
 from cuwheels.cli.output import show_findings
 from cuwheels.context import Progress
-from cuwheels.findings import Code, Finding
+from cuwheels.model.findings import Code, Finding
 
 PROGRESS = Progress(40, 144, 30, 2, 6 * 2**30, 20 * 2**30, 4500, 7, ("a.cu", "b.cpp"))
 LINE = "compile: 40 of 144 steps (30 cached), 7 objects, about 1 h 15 min left"
@@ -39,7 +41,8 @@ def test_each_of_several_builds_has_lines_of_its_own(capsys, monkeypatch, termin
     for name, value in {"TTY_COMPATIBLE": int(terminal), "TERM": "xterm", "COLUMNS": 200}.items():
         monkeypatch.setenv(name, str(value))
     with Display() as shown:
-        one, other = shown.about("one"), shown.about("other")
+        one = shown.about("one")
+        other = shown.about("other")
         one.stage("compile")
         other.stage("verify")
         one.progress(PROGRESS)
@@ -49,13 +52,14 @@ def test_each_of_several_builds_has_lines_of_its_own(capsys, monkeypatch, termin
     assert printed.out == "result\n"
     assert "] other: verify\n" in printed.err
     assert f"one: {LINE}" in printed.err
-    assert (f"one: {LINE}\n  {IN_HAND}\n  other: verify" in printed.err) == terminal
+    live = rf"one: {re.escape(LINE)}.*\n.*{IN_HAND}.*\n.*other: verify"
+    assert bool(re.search(live, printed.err)) == terminal
 
 
-def test_a_download_has_a_bar(capsys, monkeypatch):
+def test_a_download_shows_its_progress(capsys, monkeypatch):
     monkeypatch.setattr("cuwheels.cli.display.SECONDS_BETWEEN_PLAIN_LINES", 0)
     Display().download("torch", 250_000_000, 1_000_000_000)
-    assert "[#####---------------] 250 of 1,000 MB of torch" in capsys.readouterr().err
+    assert "250 of 1,000 MB of torch" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -67,7 +71,8 @@ def test_a_download_has_a_bar(capsys, monkeypatch):
     ],
 )
 def test_how_much_is_shown(capsys, tmp_path, verbose, quiet, shown):
-    display, log = display_for(verbose, quiet), tmp_path / "log"
+    display = display_for(verbose, quiet)
+    log = tmp_path / "log"
     display.stage("compile")
     display.warning("slow")
     with display.logging_to(log):

@@ -7,7 +7,7 @@ import pytest
 
 from cuwheels.compiler.costs import Cost, Costs
 from cuwheels.compiler.scheduler import HEAD_START, Claim, Scheduler, rank_of
-from cuwheels.units import GIB
+from cuwheels.util import GIB
 
 
 @dataclass
@@ -54,7 +54,8 @@ def test_a_short_file_that_has_waited_long_goes_before_a_new_long_one():
 
 
 def test_small_runs_pass_a_large_one_without_delaying_it():
-    machine, seeded = Machine(cores=16, gib=16), random.Random(1)
+    machine = Machine(cores=16, gib=16)
+    seeded = random.Random(1)
     before = [f"before{n}" for n in range(8)]
     for name in before:
         machine.ask(name)

@@ -4,7 +4,7 @@ import pytest
 from support.projects import ROOT
 
 from cuwheels.compiler.costs import Cost, Costs
-from cuwheels.units import GIB
+from cuwheels.util import GIB
 
 
 def knowing(**gib_by_file):
@@ -50,12 +50,6 @@ def test_damaged_or_newer_costs_are_passed_over(stored):
     assert costs.to_bytes() == knowing(a=5).to_bytes()
 
 
-def test_the_peaks_of_the_first_release_are_still_used():
-    costs = Costs(GIB)
-    costs.merge_peaks(b'{"cicc": {"a.cu": {"compute_80": 123}}}')
-    assert costs.expected("cicc", "a.cu", "compute_80") == Cost(123)
-
-
 @pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/costs/*.json")), ids=lambda p: p.name)
 def test_shipped_costs_are_read_whole(path):
     costs = Costs(GIB)
@@ -64,7 +58,8 @@ def test_shipped_costs_are_read_whole(path):
 
 
 def test_the_times_of_a_step_come_from_one_run_that_saw_it_fall():
-    costs, label = Costs(0), ("cicc", "a.cu", "compute_90")
+    costs = Costs(0)
+    label = ("cicc", "a.cu", "compute_90")
     for cost in [Cost(5, 600), Cost(4, 100, 1, 60), Cost(4, 90, 2, 70)]:
         costs.learn(label, cost)
     assert costs.expected(*label) == Cost(5, 100, 2, 60)

@@ -51,7 +51,8 @@ def serve(tmp_path, tmp_path_factory):
 
     @contextmanager
     def serving(cores=2, memory=1000 * MIB, unknown=MIB):
-        costs, cache = Costs(unknown, tmp_path / "costs"), StepCache(tmp_path / "steps")
+        costs = Costs(unknown, tmp_path / "costs")
+        cache = StepCache(tmp_path / "steps")
         costs.save()  # which reads what an earlier server learned
         server = StepServer(Scheduler(cores, memory), costs, {"steps": cache}, {"ptxas": "digest"})
         with server.listening(socket):
@@ -76,7 +77,8 @@ def run_steps(directory, **scripts):
 
 
 def most_at_once(journal):
-    running, most = set(), 0
+    running = set()
+    most = 0
     for word, name in (entry.split(":") for entry in journal):
         running = running | {name} if word == "start" else running - {name}
         most = max(most, len(running))

@@ -4,15 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.remote_cache import ENTRY, FILES, KEY, NAME, get, put
 
-from cuwheels import limits
-from cuwheels.compiler.remote import RemoteCache, open_remote
+from cuwheels.compiler.remote.store import RemoteCache, open_remote
 from cuwheels.compiler.step_cache import StepCache, pack_entry, unpack_entry
-from cuwheels.stores import DirectoryStore
+from cuwheels.fetch.stores import DirectoryStore
 
 
 def test_too_large_a_cache_entry_is_a_miss(monkeypatch):
     entry = pack_entry("key", {"-o": b"code"})
-    monkeypatch.setattr(limits, "CACHE_ENTRY", zstandard.frame_content_size(entry) - 1)
+    monkeypatch.setattr(
+        "cuwheels.compiler.step_cache.MAX_CACHE_ENTRY", zstandard.frame_content_size(entry) - 1
+    )
     assert unpack_entry("key", entry) is None
 
 

@@ -68,6 +68,13 @@ def test_only_a_cubin_is_assembled_from_anothers_ptx():
     assert changed[:3] == ["-gencode=arch=compute_100,code=sm_120", *own[1:]]
 
 
+@pytest.mark.parametrize(("source", "virtual"), [("a/sort.cu", 120), ("sort/a.cu", 100)])
+def test_a_file_can_be_kept_from_sharing_ptx(source, virtual):
+    config = replace(CONFIG, ptx_from={"120": "100"}, own_ptx=["sort*"])
+    changed = nvcc_arguments(["-gencode=arch=compute_120,code=sm_120", source, "-o", "k.o"], config)
+    assert changed[0] == f"-gencode=arch=compute_{virtual},code=sm_120"
+
+
 @pytest.mark.parametrize(
     ("call", "is_own"),
     [("-c k.cu -o k.o", True), ("k.cu -o run", False), ("-c k.cu -o a/CMakeScratch/k.o", False)],

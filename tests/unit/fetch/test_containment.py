@@ -8,10 +8,9 @@ import pytest
 from support.commands import in_process
 from support.wheels import made_up_wheel
 
-from cuwheels import limits
-from cuwheels.catalog import Patch
 from cuwheels.errors import BadInput, BuildFailed, FetchFailed
-from cuwheels.fetch.sources import unpack_source
+from cuwheels.fetch.unpack import unpack_source
+from cuwheels.model.sources import Patch
 
 
 def archive_of(directory, *members):
@@ -20,7 +19,9 @@ def archive_of(directory, *members):
         for member in members:
             name, kind, target = (member, tarfile.REGTYPE, "") if type(member) is str else member
             info = tarfile.TarInfo(name.format(directory))
-            info.type, info.linkname, info.size = kind, target.format(directory), 0 if target else 3
+            info.type = kind
+            info.linkname = target.format(directory)
+            info.size = 0 if target else 3
             tar.addfile(info, io.BytesIO(b"new"))
     return directory / "a.tar"
 
@@ -61,9 +62,9 @@ def test_a_patch_stays_in_its_tree(tmp_path, patches):
     assert not (tmp_path / "made").exists()
 
 
-@pytest.mark.parametrize(("limit", "value"), [("ENTRIES", 2), ("UNPACKED_SIZE", 8)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_ARCHIVE_ENTRIES", 2), ("MAX_UNPACKED_SIZE", 8)])
 def test_too_large_an_archive_is_refused_unopened(tmp_path, monkeypatch, limit, value):
-    monkeypatch.setattr(limits, limit, value)
+    monkeypatch.setattr(f"cuwheels.util.{limit}", value)
     monkeypatch.delattr(tarfile.TarFile, "extractall")
     monkeypatch.setattr(zipfile.ZipFile, "read", None)
     with pytest.raises(BadInput, match="holds more than"):

@@ -13,9 +13,9 @@ from cuwheels.cache import Cache
 from cuwheels.context import Context
 from cuwheels.errors import FetchFailed
 from cuwheels.fetch import pypi
-from cuwheels.files import file_digest
 from cuwheels.model.lock import PypiPackage
-from cuwheels.platforms import DEFAULT_PLATFORM
+from cuwheels.model.platforms import HOST_PLATFORM
+from cuwheels.util import file_digest
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def install(tmp_path, monkeypatch):
         pypi.install(
             [package],
             Path(sys.executable),
-            DEFAULT_PLATFORM,
+            HOST_PLATFORM,
             Context(Cache(tmp_path)),
             tmp_path / target,
         )

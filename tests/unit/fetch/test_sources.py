@@ -7,11 +7,11 @@ from support.projects import tiny_index, tiny_repository
 from support.trees import commit_all, git
 
 from cuwheels.cache import Cache
-from cuwheels.catalog import Patch
 from cuwheels.context import Context
 from cuwheels.errors import BuildFailed, FetchFailed
-from cuwheels.fetch.sources import fetch_source, unpack_source
-from cuwheels.model.sources import Pin
+from cuwheels.fetch.sources import fetch_source
+from cuwheels.fetch.unpack import unpack_source
+from cuwheels.model.sources import Patch, Pin
 
 EXPORT_HEADER = "third_party/common/constants.h"
 PATCH = f"""Why.

@@ -1,7 +1,7 @@
 import pytest
 
-from cuwheels.catalog import DATA, load_recipe
 from cuwheels.errors import BadInput
+from cuwheels.plan.catalog import DATA, load_recipe
 
 XFORMERS = (
     (DATA / "recipes/xformers.toml").read_text().replace('gpu = "checks/xformers-gpu.py"', "")

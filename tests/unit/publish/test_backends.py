@@ -27,7 +27,7 @@ from support.wheels import RECORD, made_up_wheel
 from cuwheels.cache import Cache
 from cuwheels.context import Context
 from cuwheels.errors import PublishFailed
-from cuwheels.publish import release
+from cuwheels.publish import github_api, release
 from cuwheels.publish.backends import github, hugging_face, open_backend
 from cuwheels.publish.entries import GivenFiles
 
@@ -45,7 +45,7 @@ def service(request, monkeypatch, tmp_path):
             monkeypatch.setenv(name, TOKEN)
         monkeypatch.setenv("GITHUB_API_URL", service.url)
         monkeypatch.setenv("HF_ENDPOINT", service.url)
-        monkeypatch.setattr(github, "SECONDS_BETWEEN_WRITES", None)
+        monkeypatch.setattr(github_api, "SECONDS_BETWEEN_WRITES", 0)
         monkeypatch.setattr(hugging_face, "FILES_AT_ONCE", 2)
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", service.url)
         template = service.url + "/{repo_id}/resolve/{revision}/{filename}"
@@ -135,7 +135,8 @@ def test_immutable_releases_are_found_out_with_no_tag_of_ours_used_up(service, r
 
 @each("github")
 def test_an_upload_waits_as_long_as_it_is_told(service, run, monkeypatch):
-    service.retry_after, pauses = ["7"], []
+    service.retry_after = ["7"]
+    pauses = []
     monkeypatch.setattr(github.time, "sleep", pauses.append)
     assert len(run()) == 3
     assert 7 in pauses
@@ -143,7 +144,7 @@ def test_an_upload_waits_as_long_as_it_is_told(service, run, monkeypatch):
 
 @each("github")
 def test_an_upload_that_gets_no_answer_ends(service, run, monkeypatch):
-    monkeypatch.setattr(github, "TIMEOUT", 1)
+    monkeypatch.setattr(github_api, "TIMEOUT", 1)
     monkeypatch.setattr(github, "UPLOAD_ATTEMPTS", 1)
     service.breaks = lambda name: threading.Event().wait(3)
     with pytest.raises(PublishFailed, match="timed out"):
@@ -206,7 +207,8 @@ def test_a_repository_with_no_compile_results_is_named(service, run):
 @each("hf", "github")
 def test_the_card_and_the_pages_name_the_repository_as_a_remote_cache(service, run, tmp_path):
     add_results_of("a", tmp_path)
-    (entry, *_), option = run(takes_results=True), f"--remote-cache {service.to}"
+    (entry, *_) = run(takes_results=True)
+    option = f"--remote-cache {service.to}"
     in_process("pages", service.to, "--out", tmp_path / "again", "--url", PAGES)
     assert option in (tmp_path / "again/index.html").read_text()
     if service.to.startswith("hf"):

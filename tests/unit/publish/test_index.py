@@ -9,9 +9,9 @@ from support.commands import in_process
 from support.http import Negotiating, serving
 from support.wheels import RECORD, made_up_wheel
 
-from cuwheels.catalog import DEFAULT_STACK
-from cuwheels.files import file_digest
-from cuwheels.wheel import dist as wheel_dist
+from cuwheels.build import dist as wheel_dist
+from cuwheels.plan.catalog import DEFAULT_STACK
+from cuwheels.util import file_digest
 
 TAG = "+torch2.12.0.cu133"
 
@@ -31,7 +31,8 @@ def site(dist, tmp_path):
                 "index", dist.parent, "--out", tmp_path / "site", "--url", url, *options
             )
 
-        index.url, index.directory = f"{url}/{DEFAULT_STACK}", tmp_path / "site" / DEFAULT_STACK
+        index.url = f"{url}/{DEFAULT_STACK}"
+        index.directory = tmp_path / "site" / DEFAULT_STACK
         yield index
 
 
@@ -132,7 +133,8 @@ def test_2000_wheels_are_not_read_again_for_one_more(dist, site, monkeypatch):
     for number in range(2000):
         made_up_wheel(dist, f"p{number % 40}", f"{number}{TAG}", RECORD, stack="made-up")
     site()
-    new, opened = made_up_wheel(dist, "p0", f"2000{TAG}", RECORD, stack="made-up"), set()
+    new = made_up_wheel(dist, "p0", f"2000{TAG}", RECORD, stack="made-up")
+    opened = set()
     for module, name in ((zipfile, "ZipFile"), (wheel_dist, "file_digest")):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda path, real=real: opened.add(path) or real(path))

@@ -11,9 +11,9 @@ from support.results import download, made_up_results, read_back, write_report
 from support.wheels import RECORD, made_up_wheel
 
 from cuwheels.cache import Cache
-from cuwheels.compiler.packs import INDEX_FILES
+from cuwheels.compiler.remote.packs import INDEX_FILES
 from cuwheels.compiler.step_cache import entry_name
-from cuwheels.files import write_atomically
+from cuwheels.util import write_atomically
 
 COSTS = "costs-v1/made-up.json"
 
@@ -38,8 +38,7 @@ def results(wheel):
 @pytest.fixture
 def publish(tmp_path, site, monkeypatch):
     """The wheels are made up, so they are neither refused nor verified."""
-    monkeypatch.setattr("cuwheels.publish.release._refusals", lambda *arguments: [])
-    monkeypatch.setattr("cuwheels.publish.release._verify", lambda *arguments: None)
+    monkeypatch.setattr("cuwheels.publish.release.check_publishable", lambda *arguments: None)
     monkeypatch.setattr("cuwheels.publish.release.DependencyResolver", lambda *arguments: None)
     return lambda *more: in_process(
         "publish", tmp_path / "dist", "--to", site, "--url", PAGES, *more

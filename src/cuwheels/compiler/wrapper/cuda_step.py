@@ -62,7 +62,10 @@ class CudaStep:
         }
 
     def names(self) -> dict[str, str]:
-        unused = {UNUSED_OUTPUT_OPTION: self.unused_output} if self.unused_output else {}
+        if self.unused_output:
+            unused = {UNUSED_OUTPUT_OPTION: self.unused_output}
+        else:
+            unused = {}
         return {role: path.name for role, path in (self.inputs | self.outputs | unused).items()}
 
     def collect(self) -> Files:
@@ -82,7 +85,8 @@ class CudaStep:
         """Swap paths and roles in cicc's generated C, which names its own path."""
         renamed = dict(files)
         for role in {"--stub_file_name", "--gen_c_file_name"} & set(self.outputs):
-            path, marker = b'"%s"' % bytes(self.outputs[role]), b'"<cuwheels %s>"' % role.encode()
+            path = b'"%s"' % bytes(self.outputs[role])
+            marker = b'"<cuwheels %s>"' % role.encode()
             renamed[role] = files[role].replace(*((path, marker) if to_roles else (marker, path)))
         return renamed
 
@@ -128,10 +132,12 @@ def _parse_fatbinary(args: list[str]) -> CudaStep | None:
     inputs: dict[str, Path] = {}
     outputs: dict[str, Path] = {}
     for word in args:
-        if image := _FATBIN_IMAGE.fullmatch(word):
+        image = _FATBIN_IMAGE.fullmatch(word)
+        output = _FATBIN_OUTPUT.fullmatch(word)
+        if image:
             arguments.append(image[1])
             inputs[str(len(inputs))] = Path(image[2])
-        elif output := _FATBIN_OUTPUT.fullmatch(word):
+        elif output:
             arguments.append(output[1])
             outputs[output[1]] = Path(output[2])
         elif _FATBIN_SETTING.fullmatch(word):
@@ -152,7 +158,8 @@ def _is_whole_fatbin(content: bytes) -> bool:
 
 def has_cut_its_cubin_short(tool: str, args: list[str]) -> bool:
     """Whether ptxas left half a cubin. It ignores a failed write, and exits with 0."""
-    output, target = Path(value_of(args, "-o") or ""), value_of(args, "-arch") or ""
+    output = Path(value_of(args, "-o") or "")
+    target = value_of(args, "-arch") or ""
     is_cubin = tool == "ptxas" and target.startswith("sm_") and output.is_file()
     return is_cubin and is_cut_short(output)
 

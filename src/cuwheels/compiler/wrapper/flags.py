@@ -4,6 +4,8 @@ import hashlib
 import os
 import re
 import zlib
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from itertools import pairwise
 from pathlib import Path
 
@@ -55,6 +57,8 @@ def nvcc_arguments(args: list[str], config: WrapperConfig, scratch: Path) -> lis
     expanded = expand_nvcc(args)
     if all(word.startswith("-") for word in expanded):
         return args  # a question such as --version
+    if any(_has_own_ptx(source, config) for source in sources_of(expanded)):
+        config = replace(config, ptx_from={})
     kept = edit_nvcc(args, lambda words: _edited(words, config), scratch)
     added = [*config.nvcc_flags]
     if config.seeded:
@@ -66,11 +70,8 @@ def nvcc_arguments(args: list[str], config: WrapperConfig, scratch: Path) -> lis
     # Otherwise the scratch files' names hold the process id, and the binary holds those names.
     # Kept files are named after their source alone, so two sources of one name would collide.
     stems = [Path(source).stem for source in sources_of(expanded)]
-    if (
-        not OBJECT_MODES & set(expanded)
-        and not KEEP_OPTIONS & given
-        and len({*stems}) == len(stems)
-    ):
+    has_stable_names = OBJECT_MODES & set(expanded) or KEEP_OPTIONS & given
+    if not has_stable_names and len(set(stems)) == len(stems):
         added += ["--keep", f"--keep-dir={scratch}"]
     targets = _with_shared_ptx(config.gencode or [], config)
     return [*_with_fixed_includes(kept, config), *targets, *added, NVCC_THREADS]
@@ -116,14 +117,16 @@ def with_standard(args: list[str], oldest: int) -> list[str]:
 
     def raised(word: str) -> str:
         match = re.fullmatch(r"((?:--?std=)?(?:c|gnu)\+\+)(1[147])", word)
-        return f"{match[1]}{max(oldest, int(match[2]))}" if match else word
+        if not match:
+            return word
+        return f"{match[1]}{max(oldest, int(match[2]))}"
 
     return list(map(raised, args))
 
 
 def with_moved_dirs(args: list[str], config: WrapperConfig) -> list[str]:
-    for own, target in config.moved_dirs.items():
-        args = [word.replace(f"{own}/", f"{target}/") for word in args]
+    for native, target in config.moved_dirs.items():
+        args = [word.replace(f"{native}/", f"{target}/") for word in args]
     return args
 
 
@@ -137,15 +140,20 @@ def newer_processor(args: list[str], config: WrapperConfig) -> str | None:
     """The -march or -mcpu that counts, if not every processor of the platform meets it."""
     given = (word for name in ("-march=", "-mcpu=") for word in args[::-1] if word.startswith(name))
     option = next(given, None)
-    return None if option in [f"-march={name}" for name in config.baseline_marches] else option
+    if option in [f"-march={name}" for name in config.baseline_marches]:
+        return None
+    return option
 
 
 def package_source(args: list[str]) -> str | None:
     """The file, if this call makes an object of the package and is not a test of the compiler."""
-    source, output = source_of(args), value_of(args, "-o", "--output-file")
+    source = source_of(args)
+    output = value_of(args, "-o", "--output-file")
     if source is None or output is None or not {"-c", "-dc", "--compile"} & set(args):
         return None
-    return None if is_compiler_test(args) else str(Path(source).absolute())
+    if is_compiler_test(args):
+        return None
+    return str(Path(source).absolute())
 
 
 def is_compiler_test(args: list[str]) -> bool:
@@ -168,10 +176,14 @@ def _edited(words: list[str], config: WrapperConfig) -> list[str]:
     return _with_shared_ptx(kept, config)
 
 
+def _has_own_ptx(source: str, config: WrapperConfig) -> bool:
+    return any(fnmatchcase(Path(source).name, pattern) for pattern in config.own_ptx)
+
+
 def _with_shared_ptx(words: list[str], config: WrapperConfig) -> list[str]:
     for real, virtual in config.ptx_from.items():
-        own = re.compile(rf"\barch=compute_{real}(?=,code=sm_{real}$)")
-        words = [own.sub(f"arch=compute_{virtual}", word) for word in words]
+        pattern = re.compile(rf"\barch=compute_{real}(?=,code=sm_{real}$)")
+        words = [pattern.sub(f"arch=compute_{virtual}", word) for word in words]
     return words
 
 

@@ -39,8 +39,8 @@ def main(directory: str) -> NoReturn:
     ended, on_signal = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(on_signal, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda number, frame: None)
-    own = {"CUWHEELS_FRONT": f"{directory}/client", "CUWHEELS_FORK_SERVER": name}
-    job = subprocess.Popen(sys.argv[1:], env=os.environ | own)
+    variables = {"CUWHEELS_WRAPPER": f"{directory}/client", "CUWHEELS_FORK_SERVER": name}
+    job = subprocess.Popen(sys.argv[1:], env=os.environ | variables)
     warm_up(config)
     gc.freeze()  # or each fork's collector would copy every page
     while True:
@@ -49,7 +49,7 @@ def main(directory: str) -> NoReturn:
             _reap(job.pid)
             continue
         with listener.accept()[0] as client:
-            if _is_own_user(client) and os.fork() == 0:
+            if _is_same_user(client) and os.fork() == 0:
                 listener.close()
                 _answer(client, config)
 
@@ -62,7 +62,7 @@ def _reap(job: int) -> None:
             os._exit(code if code >= 0 else 128 - code)
 
 
-def _is_own_user(client: socket.socket) -> bool:
+def _is_same_user(client: socket.socket) -> bool:
     """With the host runner, any user of the machine can reach the socket."""
     peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
     return bool(_PEER.unpack(peer)[1] == os.getuid())

@@ -100,15 +100,19 @@ class HostStep:
 
     def identity(self) -> dict[str, object]:
         call = self.call
-        source = Path(call.source).name if _hides_dir(call) else call.source
+        if _is_from_nvcc(call):
+            source = Path(call.source).name
+        else:
+            source = call.source
+        folder = None
+        if call.has_debug_information:
+            folder = [str(Path.cwd()), os.environ.get("PWD"), call.output]
         return {
             "arguments": [Path(call.tool).name, *call.options, source],
             "preprocessed": self.preprocessed_digest,
             "inputs": [_digest(Path(name).read_bytes(), call) for name in self.files],
             "environment": _keyed_variables(),
-            "folder": [str(Path.cwd()), os.environ.get("PWD"), call.output]
-            if call.has_debug_information
-            else None,
+            "folder": folder,
         }
 
     def collect(self) -> Files | None:
@@ -188,15 +192,15 @@ def _keyed_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if _KEYED_VARIABLES.fullmatch(name)}
 
 
-def _hides_dir(call: HostCall) -> bool:
-    """Whether the source is one of nvcc's, whose directory names the Python but is not stored."""
+def _is_from_nvcc(call: HostCall) -> bool:
+    """Whether nvcc generated the source, in a directory whose name is not in the object."""
     is_generated = re.fullmatch(_NVCC_SCRATCH, Path(call.source).name)
     return bool(is_generated) and not call.has_debug_information
 
 
 def _digest(text: bytes, call: HostCall) -> str:
     directory = call.source.removesuffix(Path(call.source).name)
-    if _hides_dir(call) and os.fsencode(directory) in text:
+    if _is_from_nvcc(call) and os.fsencode(directory) in text:
         marker = rf'(\n#(?:line)? \d+ "){re.escape(directory)}(?={_NVCC_SCRATCH}")'
         text = re.sub(os.fsencode(marker), rb"\1", b"\n" + text)[1:]
     return hashlib.sha256(text).hexdigest()

@@ -19,7 +19,8 @@ from .response_files import expand_gcc, expand_nvcc
 from .watch import ToolResult, run_watched
 
 # These tell the tools that nvcc starts which file they are working on, and what it is for.
-SOURCE_VARIABLE, TEST_VARIABLE = "CUWHEELS_SOURCE", "CUWHEELS_COMPILER_TEST"
+SOURCE_VARIABLE = "CUWHEELS_SOURCE"
+TEST_VARIABLE = "CUWHEELS_COMPILER_TEST"
 
 
 def run_tool(command: list[str], config: WrapperConfig) -> int:
@@ -55,7 +56,9 @@ def _nvcc(tool: str, args: list[str], config: WrapperConfig) -> int:
     args = [*before, *args, *after]
     expanded = expand_nvcc(args)
     _describe_call(flags.source_of(expanded), expanded)
-    source = flags.package_source(expanded) if config.is_partial else None
+    source = None
+    if config.is_partial:
+        source = flags.package_source(expanded)
     if source and not _is_taken(source, expanded, config, is_cuda=True):
         return _write_empty_object("gcc", expanded)
     scratch = Path(tempfile.gettempdir(), flags.scratch_name(args))
@@ -80,8 +83,10 @@ def _cuda_tool(name: str, tool: str, args: list[str], config: WrapperConfig) -> 
 def _host_compiler(tool: str, args: list[str], config: WrapperConfig) -> int:
     expanded = expand_gcc(args)
     if config.moved_dirs:
-        args = expanded = flags.with_moved_dirs(expanded, config)
-    if native := flags.native_option(expanded):
+        expanded = flags.with_moved_dirs(expanded, config)
+        args = expanded
+    native = flags.native_option(expanded)
+    if native:
         return _refuse(
             f"error: {native} builds for this machine's own processor, so the wheel "
             "would differ between machines and crash on some. Patch the package to leave it out."
@@ -89,7 +94,8 @@ def _host_compiler(tool: str, args: list[str], config: WrapperConfig) -> int:
     command = [tool, *flags.host_arguments(args, config), *config.host_flags]
     source = None
     if SOURCE_VARIABLE not in os.environ:  # else nvcc has started it
-        source = flags.package_source(expanded) if config.is_partial else None
+        if config.is_partial:
+            source = flags.package_source(expanded)
         _describe_call(flags.source_of(expanded) or flags.value_of(expanded, "-o"), expanded)
         if "-" in args or not os.environ[SOURCE_VARIABLE]:  # a question such as --version
             return subprocess.call(command, close_fds=False)
@@ -97,14 +103,21 @@ def _host_compiler(tool: str, args: list[str], config: WrapperConfig) -> int:
         return _reported(source, subprocess.call(command, close_fds=False), config)
     if source and not _is_taken(source, expanded, config, is_cuda=False):
         return _write_empty_object(tool, expanded)
-    if "-c" in expanded and (option := flags.newer_processor(expanded, config)):
+    option = flags.newer_processor(expanded, config)
+    if option and "-c" in expanded:
         _tell(config, "processor", option=option, source=Path(os.environ[SOURCE_VARIABLE]).name)
-    if call := parse_host_call(tool, [*expanded, *config.host_flags]):
+    call = parse_host_call(tool, [*expanded, *config.host_flags])
+    if call:
         return _reported(source, _replay(_compile_object(call, config)), config)
     if config.is_partial and flags.is_link(expanded) and not flags.is_compiler_test(expanded):
         return _link_partly(command, config)
-    name = "preprocess" if "-E" in expanded else "host" if "-c" in expanded else "link"
-    return _reported(source, _replay(_scheduled(name, command, config)), config)
+    return _reported(source, _replay(_scheduled(_step_name(expanded), command, config)), config)
+
+
+def _step_name(args: list[str]) -> str:
+    if "-E" in args:
+        return "preprocess"
+    return "host" if "-c" in args else "link"
 
 
 def _describe_call(file: str | None, args: list[str]) -> None:
@@ -115,7 +128,10 @@ def _describe_call(file: str | None, args: list[str]) -> None:
 
 def _is_taken(source: str, args: list[str], config: WrapperConfig, is_cuda: bool) -> bool:
     output = str(Path(flags.value_of(args, "-o", "--output-file") or "").absolute())
-    targets = flags.targets_of(config.gencode or args) if is_cuda else []
+    if is_cuda:
+        targets = flags.targets_of(config.gencode or args)
+    else:
+        targets = []
     file = {"source": source, "output": output, "is_cuda": is_cuda, "targets": targets}
     return bool(_tell(config, "file", file=file)["is_taken"])
 
@@ -147,10 +163,12 @@ def _reported(source: str | None, code: int, config: WrapperConfig) -> int:
 def _compile_object(call: HostCall, config: WrapperConfig) -> ToolResult:
     """Preprocess for the key, then compile. If the first fails, gcc reports why as usual."""
     with tempfile.TemporaryDirectory() as scratch:
-        step, env = None, call.environment
+        step = None
+        env = call.environment
         if config.use_cache:
             text = _scheduled("preprocess", call.preprocess_command, config, env=env, is_trial=True)
-            step = None if text.code else host_step(call, text.stdout, Path(scratch, "read"))
+            if not text.code:
+                step = host_step(call, text.stdout, Path(scratch, "read"))
             del text  # it can be large, and this process may now wait for long
         return _scheduled("host", step.command if step else call.command, config, step, env)
 
@@ -164,7 +182,8 @@ def _scheduled(
     is_trial: bool = False,
 ) -> ToolResult:
     """Take the result from the cache, or run the command when the scheduler allows it."""
-    server, identity = _connect(config), step and step.identity()
+    server = _connect(config)
+    identity = step and step.identity()
     server.send(
         "request",
         tool=name,
@@ -201,7 +220,8 @@ def _scheduled(
 def _result(step: CudaStep | HostStep, identity: object, outcome: ToolResult) -> Files | None:
     """The files to cache; None if an input changed while the tool ran, or an output is missing."""
     with suppress(FileNotFoundError):
-        if step.identity() == identity and (files := step.collect()):
+        files = step.collect() if step.identity() == identity else None
+        if files:
             return {**files, "stdout": outcome.stdout, "stderr": outcome.stderr}
     return None
 

@@ -30,6 +30,8 @@ class WrapperConfig:
     private_libstdcxx: bool = True
     ptx_from: dict[str, str] = field(default_factory=dict)
     """For a target such as "120", the one whose PTX it is assembled from."""
+    own_ptx: list[str] = field(default_factory=list)
+    """Globs of the file names that `ptx_from` does not apply to."""
     library_dirs: list[str] = field(default_factory=list)
     """Every link searches these last."""
     moved_dirs: dict[str, str] = field(default_factory=dict)

@@ -18,7 +18,9 @@ def expand_gcc(args: list[str], depth: int = 0) -> list[str]:
     """Put each `@file`'s words in its place. One that cannot be read is left for gcc to report."""
     expanded = []
     for word in args:
-        text = _read(word[1:]) if word.startswith("@") and depth < MOST_NESTED else None
+        text = None
+        if word.startswith("@") and depth < MOST_NESTED:
+            text = _read(word[1:])
         if text is None:
             expanded.append(word)
         else:
@@ -28,7 +30,7 @@ def expand_gcc(args: list[str], depth: int = 0) -> list[str]:
 
 
 def expand_nvcc(args: list[str], depth: int = 0) -> list[str]:
-    """Likewise for `--options-file`. nvcc's quoting is its own, so this only serves to look."""
+    """Do the same for `--options-file`. The result is only for reading, and not for nvcc."""
     expanded = []
     for word, name in _with_options_files(args):
         text = _read(name) if name and depth < MOST_NESTED else None
@@ -45,7 +47,11 @@ def edit_nvcc(
     for word, name in _with_options_files(args):
         text = _read(name) if name and depth < MOST_NESTED else None
         words = _NVCC_WORD.findall(text or "")
-        if (changed := edit_nvcc(words, edit, scratch, depth + 1) if words else []) != words:
+        if words:
+            changed = edit_nvcc(words, edit, scratch, depth + 1)
+        else:
+            changed = []
+        if changed != words:
             with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
                 copy.write(os.fsencode("\n".join(changed)))
             word = f"--options-file={copy.name}"
@@ -57,7 +63,8 @@ def _with_options_files(args: list[str]) -> Iterator[tuple[str, str | None]]:
     """Each argument, with the options file that it names."""
     words = iter(args)
     for word in words:
-        if option := _NVCC_OPTION.fullmatch(word):
+        option = _NVCC_OPTION.fullmatch(word)
+        if option:
             for name in (option[1] or next(words, "")).split(","):
                 yield f"--options-file={name}", name.strip('"')
         else:

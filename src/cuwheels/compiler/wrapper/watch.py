@@ -11,7 +11,8 @@ from pathlib import Path
 
 from .protocol import Connection
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.2, 0.5
+FIRST_PAUSE = 0.2
+LONGEST_PAUSE = 0.5
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ from typing import Protocol
 from filelock import FileLock
 
 from cuwheels.errors import BadInput, needs_extra
-from cuwheels.files import PARTIAL_SUFFIX
-from cuwheels.publish.listing import LISTING_FILE, Listing
+from cuwheels.fetch.stores import DirectoryStore, Store, hosted_repository, open_store
+from cuwheels.model.listing import LISTING_FILE, Listing
+from cuwheels.publish.backends.github import GitHub
 from cuwheels.publish.pages import BuildCommands, site_files
 from cuwheels.publish.pylock import Pylocks
-from cuwheels.stores import DirectoryStore, Store, hosted_repository, open_store
+from cuwheels.util import PARTIAL_SUFFIX
 
 LOCK_FILE = "wheels.lock"
 PARTIAL_FILES = [f"{'*/' * depth}.{'[0-9a-f]' * 16}{PARTIAL_SUFFIX}" for depth in range(4)]
@@ -30,7 +31,7 @@ class Backend(Protocol):
     """In one index."""
 
     def check_writable(self) -> None:
-        """Raise, before anything is built, whatever an upload would meet."""
+        """Raise now any error that an upload would meet after hours of building."""
 
     def is_private(self) -> bool:
         """Whether its files are known to need a login, which installers do not have."""
@@ -62,17 +63,15 @@ def open_backend(location: str) -> Backend:
     if is_url and service not in ("hf", "github", "s3", "file"):
         kinds = "a directory, s3://BUCKET/PREFIX, hf://OWNER/NAME or github://OWNER/NAME"
         raise BadInput(f"Nothing can be published to {service}://.", f"Give {kinds}.")
-    if not (hosted := hosted_repository(location)):
+    hosted = hosted_repository(location)
+    if not hosted:
         return SiteBackend(location, open_store(location))
     service, repository = hosted
-    with needs_extra(service, location):
-        if service == "hf":
-            from cuwheels.publish.backends.hugging_face import HuggingFace
-
-            return HuggingFace(repository)
-        from cuwheels.publish.backends.github import GitHub
-
+    if service == "github":
         return GitHub(repository)
+    with needs_extra("hf", location):
+        from cuwheels.publish.backends.hugging_face import HuggingFace
+    return HuggingFace(repository)
 
 
 @dataclass
@@ -112,7 +111,8 @@ class SiteBackend:
         return self.store.read(path)
 
     def digests(self, paths: Iterable[str]) -> dict[str, str]:
-        return {path: digest for path in paths if (digest := self.store.digest(path))}
+        digests = {path: self.store.digest(path) for path in paths}
+        return {path: digest for path, digest in digests.items() if digest}
 
     def upload(self, files: dict[str, Path]) -> None:
         for path, file in files.items():

@@ -6,58 +6,30 @@ import re
 import secrets
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cached_property
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
-import github
-import requests
-from github.GitRelease import GitRelease
-from github.GitReleaseAsset import GitReleaseAsset
-from github.Repository import Repository
-from requests.adapters import Retry
-
 from cuwheels.errors import BadInput, PublishFailed
-from cuwheels.files import file_digest
-from cuwheels.publish.listing import Listing
+from cuwheels.fetch.stores import release_asset
+from cuwheels.model.listing import Listing
+from cuwheels.publish.github_api import BYTES, GitHubApi, GitHubError
 from cuwheels.publish.pages import BuildCommands, markdown, plain_files
 from cuwheels.publish.pylock import Pylocks
-from cuwheels.stores import release_asset
+from cuwheels.util import file_digest
 
 LISTING_TAG = "wheels"
 # An asset cannot be replaced in one step, so each listing gets a new name before the old one goes.
 LISTING_NAME = re.compile(r"wheels-(\d+)\.json")
 LONGEST_NOTES = 125_000
 UPLOAD_ATTEMPTS = 3
-SECONDS_BETWEEN_WRITES = 1.0  # as GitHub asks
-TIMEOUT = 300
-BYTES = "application/octet-stream"
 IMMUTABLE_FIX = "Switch off Settings > General > Releases > Enable release immutability."
 
-
-def connect(token: str) -> github.Github:
-    return github.Github(
-        auth=github.Auth.Token(token),
-        base_url=os.environ.get("GITHUB_API_URL") or github.Consts.DEFAULT_BASE_URL,
-        per_page=100,
-        timeout=TIMEOUT,
-        seconds_between_requests=None,
-        seconds_between_writes=SECONDS_BETWEEN_WRITES,
-        # Not POST, which would make a second release.
-        retry=github.GithubRetry(
-            total=4, backoff_factor=1, allowed_methods=["GET", "DELETE", "PATCH"]
-        ),
-    )
-
-
-@contextmanager
-def as_os_errors(token: str) -> Iterator[None]:
-    try:
-        yield
-    except (github.GithubException, requests.RequestException) as error:
-        raise OSError(str(error).replace(token, "***")) from None
+# As the API describes them.
+Release = dict[str, Any]
+Asset = dict[str, Any]
 
 
 class GitHub:
@@ -66,144 +38,152 @@ class GitHub:
     most_wheels = 490
 
     def __init__(self, repository: str) -> None:
-        self.name, self._name = f"github://{repository}", repository
-        self._token = (os.environ.get("GH_TOKEN") or os.environ.get("GITHUB_TOKEN") or "").strip()
-        if not self._token:
+        self.name = f"github://{repository}"
+        token = (os.environ.get("GH_TOKEN") or os.environ.get("GITHUB_TOKEN") or "").strip()
+        if not token:
             raise BadInput(f"{self.name} needs a token.", "Set GITHUB_TOKEN or GH_TOKEN.")
-        self._client = connect(self._token)
-        self._releases: dict[str, GitRelease] = {}
-        self._listed: dict[str, dict[str, GitReleaseAsset]] = {}
-        self._is_tried = False
+        self._api = GitHubApi(repository, token)
+        self._releases: dict[str, Release] = {}
+        self._listed: dict[str, dict[str, Asset]] = {}
+        self._is_writable = False
 
     def check_writable(self) -> None:
-        with as_os_errors(self._token):
-            self._try_a_release()
-
-    def is_private(self) -> bool:
-        with as_os_errors(self._token):
-            return self._repository.private
-
-    def writing(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def read_listing(self) -> bytes | None:
-        with as_os_errors(self._token):
-            self._assets(LISTING_TAG, afresh=True)
-            listings = self._listings()
-            return b"".join(_content(listings[max(listings)])) if listings else None
-
-    def read(self, path: str) -> bytes | None:
-        tag, name = release_asset(path)
-        with as_os_errors(self._token):
-            asset = self._assets(tag).get(name)
-            return b"".join(_content(asset)) if asset and _is_whole(asset) else None
-
-    def digests(self, paths: Iterable[str]) -> dict[str, str]:
-        places = {path: release_asset(path) for path in paths}
-        with as_os_errors(self._token):
-            tags = {tag for tag, _ in places.values()}
-            assets = {tag: self._assets(tag, afresh=True) for tag in tags}
-            found = {path: assets[tag].get(name) for path, (tag, name) in places.items()}
-            return {path: _digest(a) for path, a in found.items() if a and _is_whole(a)}
-
-    def upload(self, files: dict[str, Path]) -> None:
-        with as_os_errors(self._token):
-            for path, file in files.items():
-                self._upload(*release_asset(path), file)
-
-    def write(self, path: str, content: bytes) -> None:
-        with as_os_errors(self._token):
-            self._write(*release_asset(path), content)
-
-    def url(self, path: str) -> str:
-        tag, name = release_asset(path)
-        with as_os_errors(self._token):
-            return f"{self._repository.html_url}/releases/download/{quote(tag)}/{quote(name)}"
-
-    def write_index(self, listing: Listing, pylocks: Pylocks, commands: BuildCommands) -> None:
-        with as_os_errors(self._token):
-            if (old := self._listings()) and _holds(old[max(old)], listing.to_bytes()):
-                del old[max(old)]
-            else:
-                name = f"wheels-{max(old, default=0) + 1}.json"
-                self._write(LISTING_TAG, name, listing.to_bytes())
-            for asset in old.values():
-                self._delete(LISTING_TAG, asset)
-            for path, content in plain_files(listing, pylocks).items():
-                self._write(*release_asset(path), content)
-            for index in listing.indexes():
-                notes = markdown(listing, pylocks, commands, index)
-                release = self._made(f"wheels-{index}")
-                if release.body != (notes := notes[:LONGEST_NOTES]):
-                    release.update_release(index, notes, make_latest="false")
-
-    @cached_property
-    def _repository(self) -> Repository:
-        return self._client.get_repo(self._name)
-
-    def _release(self, tag: str) -> GitRelease | None:
-        repository = self._repository  # a 404 here is an error
-        try:
-            self._releases[tag] = self._releases.get(tag) or repository.get_release(tag)
-        except github.UnknownObjectException:
-            return None
-        return self._releases[tag]
-
-    def _made(self, tag: str) -> GitRelease:
-        if not self._release(tag):
-            self._try_a_release()
-            self._releases[tag] = self._repository.create_git_release(
-                tag, tag, "Written by `cuwheels publish`.", make_latest="false"
-            )
-        return self._releases[tag]
-
-    def _try_a_release(self) -> None:
         """Make a release under a spare tag, and delete it.
 
         An immutable release would use up its tag for good, and only an administrator may read
         whether releases are immutable.
         """
-        if self._is_tried:
+        if self._is_writable:
             return
-        repository, tag = self._repository, f"wheels-trial-{secrets.token_hex(4)}"
+        tag = f"wheels-trial-{secrets.token_hex(4)}"
+        address = self._releases_url
         try:
-            trial = repository.create_git_release(tag, tag, "", prerelease=True)
-        except github.GithubException as error:
+            fields = {"tag_name": tag, "name": tag, "body": "", "prerelease": True}
+            trial = self._api.request("POST", address, json=fields).json()
+        except GitHubError as error:
             if "Repository is empty" in str(error):
                 fix = "Commit a file, such as a README: a release needs a commit for its tag."
                 raise PublishFailed(f"{self.name} is an empty repository.", fix) from None
-            if error.status in (403, 404):
+            if error.status in (403, 404) and error.pause is None:
                 fix = "Give it the permission `contents: write` on that repository."
                 raise PublishFailed(f"The token cannot write to {self.name}.", fix) from None
             raise
-        trial.delete_release()
-        with suppress(github.GithubException):  # a rule may protect tags
-            self._client.requester.requestJsonAndCheck(
-                "DELETE", f"{repository.url}/git/refs/tags/{tag}"
-            )
-        if trial.raw_data.get("immutable"):
+        self._api.request("DELETE", trial["url"])
+        with suppress(GitHubError):  # a rule may protect tags
+            self._api.request("DELETE", f"git/refs/tags/{tag}")
+        if trial.get("immutable"):
             message = f"{self.name} makes releases immutable, so no wheel could be added later."
             raise PublishFailed(message, IMMUTABLE_FIX)
-        self._is_tried = True
+        self._is_writable = True
 
-    def _assets(self, tag: str, afresh: bool = False) -> dict[str, GitReleaseAsset]:
-        """A release's assets. The list takes a request for each hundred, so it is kept."""
+    def is_private(self) -> bool:
+        return bool(self._api.repository["private"])
+
+    def writing(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def read_listing(self) -> bytes | None:
+        self._assets(LISTING_TAG, afresh=True)
+        listings = self._listings()
+        if not listings:
+            return None
+        return self._content(listings[max(listings)])
+
+    def read(self, path: str) -> bytes | None:
+        tag, name = release_asset(path)
+        asset = self._assets(tag).get(name)
+        if asset and _is_uploaded(asset):
+            return self._content(asset)
+        return None
+
+    def digests(self, paths: Iterable[str]) -> dict[str, str]:
+        places = {path: release_asset(path) for path in paths}
+        for tag in {tag for tag, _ in places.values()}:
+            self._assets(tag, afresh=True)
+        digests = {}
+        for path, (tag, name) in places.items():
+            asset = self._assets(tag).get(name)
+            if asset and _is_uploaded(asset):
+                digests[path] = self._digest(asset)
+        return digests
+
+    def upload(self, files: dict[str, Path]) -> None:
+        for path, file in files.items():
+            self._upload(*release_asset(path), file)
+
+    def write(self, path: str, content: bytes) -> None:
+        self._write(*release_asset(path), content)
+
+    def url(self, path: str) -> str:
+        tag, name = release_asset(path)
+        return f"{self._api.repository['html_url']}/releases/download/{quote(tag)}/{quote(name)}"
+
+    def write_index(self, listing: Listing, pylocks: Pylocks, commands: BuildCommands) -> None:
+        old = self._listings()
+        newest = max(old, default=0)
+        if old and self._has_content(old[newest], listing.to_bytes()):
+            del old[newest]
+        else:
+            self._write(LISTING_TAG, f"wheels-{newest + 1}.json", listing.to_bytes())
+        for asset in old.values():
+            self._delete(LISTING_TAG, asset)
+        for path, content in plain_files(listing, pylocks).items():
+            self.write(path, content)
+        for index in listing.indexes():
+            notes = markdown(listing, pylocks, commands, index)[:LONGEST_NOTES]
+            release = self._ensure_release(f"wheels-{index}")
+            if release["body"] != notes:
+                fields = {"name": index, "body": notes, "make_latest": "false"}
+                self._api.request("PATCH", release["url"], json=fields)
+
+    @property
+    def _releases_url(self) -> str:
+        """Asking the repository first tells a missing one from a missing release."""
+        return f"{self._api.repository['url']}/releases"
+
+    def _release(self, tag: str) -> Release | None:
+        if tag not in self._releases:
+            release = self._api.get(f"{self._releases_url}/tags/{quote(tag)}")
+            if release is None:
+                return None
+            self._releases[tag] = release
+        return self._releases[tag]
+
+    def _ensure_release(self, tag: str) -> Release:
+        if self._release(tag) is None:
+            self.check_writable()
+            body = "Written by `cuwheels publish`."
+            fields = {"tag_name": tag, "name": tag, "body": body, "make_latest": "false"}
+            self._releases[tag] = self._api.request("POST", self._releases_url, json=fields).json()
+        return self._releases[tag]
+
+    def _assets(self, tag: str, afresh: bool = False) -> dict[str, Asset]:
+        """List a release's assets. That takes a request for each hundred, so the list is kept."""
         if afresh or tag not in self._listed:
             release = self._release(tag)
-            self._listed[tag] = {a.name: a for a in release.get_assets()} if release else {}
+            self._listed[tag] = self._list_assets(release) if release else {}
         return self._listed[tag]
 
-    def _listings(self) -> dict[int, GitReleaseAsset]:
-        whole = filter(_is_whole, self._assets(LISTING_TAG).values())
-        return {int(match[1]): a for a in whole if (match := LISTING_NAME.fullmatch(a.name))}
+    def _list_assets(self, release: Release) -> dict[str, Asset]:
+        pages = self._api.get_pages(f"{release['url']}/assets")
+        return {asset["name"]: asset for page in pages for asset in page}
 
-    def _delete(self, tag: str, asset: GitReleaseAsset) -> None:
-        asset.delete_asset()
-        del self._assets(tag)[asset.name]
+    def _listings(self) -> dict[int, Asset]:
+        listings = {}
+        for name, asset in self._assets(LISTING_TAG).items():
+            match = LISTING_NAME.fullmatch(name)
+            if match and _is_uploaded(asset):
+                listings[int(match[1])] = asset
+        return listings
+
+    def _delete(self, tag: str, asset: Asset) -> None:
+        self._api.request("DELETE", asset["url"])
+        del self._assets(tag)[asset["name"]]
 
     def _write(self, tag: str, name: str, content: bytes) -> None:
         content = content or b"\n"  # an empty asset is refused
-        if (old := self._assets(tag).get(name)) and not _holds(old, content):
+        old = self._assets(tag).get(name)
+        if old and not self._has_content(old, content):
             self._delete(tag, old)
         with tempfile.NamedTemporaryFile() as file:
             file.write(content)
@@ -212,74 +192,53 @@ class GitHub:
 
     def _upload(self, tag: str, name: str, file: Path) -> None:
         for attempt in range(1, UPLOAD_ATTEMPTS + 1):
-            if found := self._assets(tag, afresh=attempt > 1).get(name):
-                if not _is_whole(found):
-                    self._delete(tag, found)
-                elif _digest(found) == file_digest(file):  # only the answer was lost
+            found = self._assets(tag, afresh=attempt > 1).get(name)
+            if found and _is_uploaded(found):
+                if self._digest(found) == file_digest(file):  # only the answer was lost
                     return
-                else:
-                    raise OSError(f"another run has just written {name}")
+                raise OSError(f"another run has just written {name}")
+            if found:
+                self._delete(tag, found)
+            url = self._ensure_release(tag)["upload_url"].partition("{")[0]
             try:
-                self._post(tag, name, file)
+                asset = self._post(url, name, file)
+                self._assets(tag)[asset["name"]] = asset  # GitHub may have changed the name
                 return
-            except requests.RequestException as error:
-                pause = _pause_after(error.response)
-                if pause is None or attempt == UPLOAD_ATTEMPTS:
+            except GitHubError as error:
+                _refuse_immutable(error, url)
+                may_retry = error.pause is not None or "already_exists" in str(error)
+                if not may_retry or attempt == UPLOAD_ATTEMPTS:
                     raise
-                time.sleep(pause)
+                time.sleep(error.pause or 0)
 
-    def _post(self, tag: str, name: str, file: Path) -> None:
-        """Upload with requests, since PyGithub has no timeout for the host that takes uploads."""
-        url = self._made(tag).upload_url.partition("{")[0]
-        time.sleep(SECONDS_BETWEEN_WRITES or 0)
+    def _post(self, url: str, name: str, file: Path) -> Asset:
         with file.open("rb") as content:
-            headers = {"Content-Type": BYTES}
-            response = requests.post(
-                url,
-                content,
-                params={"name": name},
-                headers=headers,
-                auth=self._sign,
-                timeout=TIMEOUT,
-            )
-        response.raise_for_status()
-        asset = self._client.create_from_raw_data(GitReleaseAsset, response.json())
-        self._assets(tag)[asset.name] = asset
+            options = {"params": {"name": name}, "headers": {"Content-Type": BYTES}}
+            asset: Asset = self._api.request("POST", url, data=content, **options).json()
+        return asset
 
-    def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = f"Bearer {self._token}"
-        return request
+    def _content(self, asset: Asset) -> bytes:
+        return b"".join(self._api.download(asset["url"]))
 
+    def _digest(self, asset: Asset) -> str:
+        """An asset's sha256. Older assets and servers list none, so those are downloaded."""
+        listed: str = asset.get("digest") or ""
+        if listed.startswith("sha256:"):
+            return listed.removeprefix("sha256:")
+        digest = hashlib.sha256()
+        for block in self._api.download(asset["url"]):
+            digest.update(block)
+        return digest.hexdigest()
 
-def _content(asset: GitReleaseAsset) -> Iterator[bytes]:
-    return asset.download_asset(chunk_size=2**20)[2]
-
-
-def _digest(asset: GitReleaseAsset) -> str:
-    """An asset's sha256. Older assets and servers list none, so those are downloaded."""
-    if asset.digest and asset.digest.startswith("sha256:"):
-        return asset.digest.removeprefix("sha256:")
-    digest = hashlib.sha256()
-    for block in _content(asset):
-        digest.update(block)
-    return digest.hexdigest()
+    def _has_content(self, asset: Asset, content: bytes) -> bool:
+        return _is_uploaded(asset) and self._digest(asset) == hashlib.sha256(content).hexdigest()
 
 
-def _holds(asset: GitReleaseAsset, content: bytes) -> bool:
-    return _is_whole(asset) and _digest(asset) == hashlib.sha256(content).hexdigest()
+def _is_uploaded(asset: Asset) -> bool:
+    return bool(asset["state"] == "uploaded")
 
 
-def _is_whole(asset: GitReleaseAsset) -> bool:
-    return asset.state == "uploaded"
-
-
-def _pause_after(response: requests.Response | None) -> float | None:
-    """The seconds to wait before a failed upload is tried again; None if that cannot help."""
-    if response is None:
-        return 0
-    if "Retry-After" in response.headers:
-        return Retry().parse_retry_after(response.headers["Retry-After"])
-    if "immutable" in response.text:
+def _refuse_immutable(error: GitHubError, url: str) -> None:
+    if "immutable" in str(error):
         fix = f"{IMMUTABLE_FIX} That release's tag can never be used again: use another repository."
-        raise PublishFailed(f"{response.url} belongs to an immutable release.", fix)
-    return 0 if response.status_code >= 500 or "already_exists" in response.text else None
+        raise PublishFailed(f"{url} belongs to an immutable release.", fix) from None

@@ -10,10 +10,10 @@ from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundE
 from huggingface_hub.hf_api import RepoFile
 
 from cuwheels.errors import BadInput
-from cuwheels.files import file_digest
-from cuwheels.publish.listing import LISTING_FILE, Listing
+from cuwheels.model.listing import LISTING_FILE, Listing
 from cuwheels.publish.pages import BuildCommands, markdown, plain_files
 from cuwheels.publish.pylock import Pylocks
+from cuwheels.util import file_digest
 
 CARD_HEAD = "---\ntags:\n- wheels\n- cuda\n---\n"
 FILES_AT_ONCE = 50  # the Hub advises fewer than 100 in a commit
@@ -24,7 +24,9 @@ class HuggingFace:
     most_wheels = 4999  # a directory takes 10,000 files, and each wheel has its metadata beside it
 
     def __init__(self, repository: str) -> None:
-        self.name, self._repository, self._api = f"hf://{repository}", repository, HfApi()
+        self.name = f"hf://{repository}"
+        self._repository = repository
+        self._api = HfApi()
 
     def check_writable(self) -> None:
         if not get_token():

@@ -1,0 +1,1 @@
+"""Compile results that are shared between machines."""

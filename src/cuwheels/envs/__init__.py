@@ -1,0 +1,1 @@
+"""Where code runs: toolchains, runners and the user's own Python."""

@@ -1,0 +1,1 @@
+"""A user's own Python and torch: probing them, and installing wheels beside them."""

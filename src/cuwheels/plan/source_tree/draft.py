@@ -1,0 +1,103 @@
+"""The recipe's tables that follow from a survey, each line with its reason."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from cuwheels.model.recipe import BuildTable
+from cuwheels.plan.source_tree.survey import Survey
+
+# By a pattern of its name: a variable's value, and why.
+SWITCHES = {
+    r"\w*FORCE_BUILD": ("TRUE", "Otherwise setup.py downloads a prebuilt wheel."),
+    r"\w*FORCE_CUDA": ("1", "Otherwise the kernels are left out where there is no GPU."),
+    r"\w+_(WITH|BUILD)_OPS": ("1", "Otherwise the operators may be left out."),
+    r"\w+_ACCELERATOR": ("cuda", "Otherwise the build looks for a GPU to decide."),
+    r"\w+_SKIP_CUDA_CHECK": ("1", "The toolkit may be a later minor version than torch's."),
+    r"\w+_CUDA_ARCHS": ("${archs_digits}", "The package takes its targets from this."),
+    r"(?!TORCH_)\w+_CUDA_ARCH(_LIST)?": (
+        "${archs_torch}",
+        "The package takes its targets from this.",
+    ),
+    r"(?!TORCH_)\w+_N_WORKERS": ("16", "cuwheels decides how many of these really run."),
+}
+# Headers of the NVIDIA packages that torch brings, and each one's directory under `nvidia`.
+TORCHS_HEADERS = {"nccl.h": "nccl", "cudnn.h": "cudnn", "cusparseLt.h": "cusparselt"}
+COMPONENT_HEADERS = {
+    "cufft.h": "cufft",
+    "cupti.h": "cupti",
+    "nvjpeg.h": "nvjpeg",
+    "nvml.h": "nvml",
+    "nvtx3/nvToolsExt.h": "nvtx",
+    "nvtx3/nvtx3.hpp": "nvtx",
+    "cuda_profiler_api.h": "profiler",
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    table: str
+    key: str
+    value: object
+    reason: str = ""
+
+
+def settings_for(found: Survey) -> Iterator[Setting]:
+    yield from _build_requirements(found)
+    if found.uses_torch and found.forces_old_cxx:
+        reason = "The build asks for an older standard than torch's headers need."
+        yield Setting("build", "cxx-standard", 20, reason)
+    for name in found.variables:
+        for pattern, (value, reason) in SWITCHES.items():
+            if re.fullmatch(pattern, name):
+                yield Setting("build.env", name, value, reason)
+    if found.uses_cmake:
+        yield Setting("build.env", "CMAKE_ARGS", " ".join(_cmake_arguments(found)))
+    packages = [name for header, name in TORCHS_HEADERS.items() if header in found.headers]
+    if packages:
+        directories = ":".join(f"${{site_packages}}/nvidia/{name}/include" for name in packages)
+        yield Setting("build.env", "CPATH", directories, "These headers come with torch.")
+    if found.has_fixed_targets:
+        reason = (
+            "The build has its own list of targets. Take this out if a file needs a special one."
+        )
+        yield Setting("cuda", "replace-gencode", True, reason)
+    components = {name for header, name in COMPONENT_HEADERS.items() if header in found.headers}
+    if found.uses_cmake:
+        components.add("driver")
+    if components:
+        yield Setting("cuda", "components", sorted(components))
+    if found.kernel_files:
+        yield Setting("cost", "kernel-files", found.kernel_files)
+    else:
+        yield Setting("cuda", "kernels", "none", "The source has no CUDA file.")
+    if found.kernel_files and not found.uses_torch:
+        reason = "It does not use torch, but needs `import torch` first for CUDA's libraries."
+        yield Setting("wheel", "torch-abi", "exact", reason)
+    if found.requires is not None:
+        yield Setting("check", "requires", found.requires)
+
+
+def _build_requirements(found: Survey) -> Iterator[Setting]:
+    usual = [*BuildTable().requires, "packaging"]
+    reason = ""
+    if found.uses_cmake:
+        usual.append("cmake")
+    if "pkg_resources" in found.imports:
+        usual[0] = "setuptools<81"
+        reason = "setup.py imports pkg_resources, which setuptools drops."
+    asked = {canonicalize_name(Requirement(text).name) for text in found.build_requires}
+    added = [text for text in usual if Requirement(text).name not in asked]
+    yield Setting("build", "requires", [*found.build_requires, *added], reason)
+
+
+def _cmake_arguments(found: Survey) -> Iterator[str]:
+    yield "-DCMAKE_CUDA_ARCHITECTURES=${archs_cmake}"
+    for name, is_off in found.cmake_options.items():
+        if is_off and re.fullmatch(r"[A-Z]+_((WITH|USE|ENABLE)_)?CUDA", name):
+            yield f"-D{name}=ON"
+        elif re.fullmatch(r"[A-Z]+_NATIVE", name):  # -march=native
+            yield f"-D{name}=OFF"

@@ -1,0 +1,1 @@
+"""What a CI workflow asks of cuwheels."""

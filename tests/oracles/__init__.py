@@ -1,0 +1,1 @@
+"""Long checks against what we did not write. `./nox -s check` lists them."""
