@@ -25,7 +25,7 @@ FLASH_HEAD_SIZES = (32, 64, 96, 128, 192, 256)
 # The recipe joins half of this size's files in pairs, as it does half of all files.
 SAMPLED_HEAD_SIZE = 192
 # Host files come in about the same proportion as in the whole package.
-GSPLAT_SAMPLE = [*SAMPLES["gsplat"], "Intersect.cpp", "Rasterization.cpp"]
+GSPLAT_SAMPLE = [*SAMPLES["gsplat"], "Intersect.cpp"]  # ext.cpp is always built
 SCATTER_SAMPLE = ["segment_csr_cuda.cu", "segment_csr_cpu.cpp", "segment_csr.cpp"]
 
 

@@ -3,6 +3,7 @@
 import re
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from cuwheels.build.compile import compile_settings, run_package_build
 from cuwheels.build.pipeline import diagnosing
@@ -13,7 +14,7 @@ from cuwheels.envs.runners.choose import start_runner
 from cuwheels.fetch.settings import share_settings
 from cuwheels.model.arch import parse_archs
 from cuwheels.model.platforms import HOST_PLATFORM
-from cuwheels.model.sources import SourceChoice
+from cuwheels.model.sources import Patch, SourceChoice
 from cuwheels.plan.catalog import DEFAULT_STACK, load_recipe, load_stack
 from cuwheels.plan.plan import make_plan
 from cuwheels.plan.resolve import resolve_plan
@@ -50,7 +51,7 @@ SAMPLES = {
 # Some packages list their files in setup.py, and the others take all that lie in these places.
 SOURCE_LINE = re.compile(r'"csrc/(?:\w+/)*(\w+\.(?:cu|cpp))",')
 SOURCE_GLOBS = {
-    "gsplat": ["gsplat/cuda/*.cpp", "gsplat/cuda/csrc/*.cpp", "gsplat/cuda/csrc/*.cu"],
+    "gsplat": ["gsplat/cuda/csrc/*.cpp", "gsplat/cuda/csrc/*.cu"],
     "torch-scatter": ["csrc/*.cpp", "csrc/cpu/*.cpp", "csrc/cuda/*.cu"],
 }
 
@@ -76,9 +77,11 @@ def plan_of(
 
 
 def as_upstream(plan):
-    """With no patch, but for one that only lets the package follow the targets."""
-    kept = [patch for patch in plan.recipe.build.patches if "follow-arch-list" in patch]
-    return with_table(plan, "build", patches=tuple(kept))
+    """With no patch, but for one that lets a package with fixed targets follow ours."""
+    paths = Path(__file__).parent.glob(f"{plan.name}-targets.patch")
+    patches = {path.name: Patch(path.name, path.read_bytes()) for path in paths}
+    plan = replace(plan, recipe_file=replace(plan.recipe_file, patches=patches))
+    return with_table(plan, "build", patches=tuple(patches))
 
 
 def with_table(plan, name, **changes):
@@ -117,7 +120,7 @@ def compile_ours(plan, workspace, ctx, is_rehearsal=False, remote=None):
     settings = compile_settings(plan, has_kernels=not is_rehearsal)
     with (
         diagnosing(),
-        using_remote(remote and open_remote(remote, None, True), ctx.events) as remote_cache,
+        using_remote(remote and open_remote(remote, None), ctx.events) as remote_cache,
         compile_layer(settings, workspace, ctx, Services(remote=remote_cache)) as (wrapped, server),
     ):
         ctx.events.stage("compile")
@@ -128,7 +131,7 @@ def compile_stock(plan, workspace, jobs, threads):
     """Plain `python -m build`: outside the compile layer, the wrappers just run their tools."""
     env = {"MAX_JOBS": str(jobs), "NVCC_THREADS": str(threads)}
     standard = plan.recipe.build.cxx_standard
-    if standard:  # or nvcc rejects torch's headers
+    if standard == 20:  # or nvcc rejects torch's headers
         env["NVCC_APPEND_FLAGS"] = f"-std=c++{standard}"
     with diagnosing():
         command = workspace.python, "-m", "build", "-wnx", "src"

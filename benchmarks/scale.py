@@ -4,11 +4,17 @@ import io
 import os
 import resource
 import socket
+import subprocess
+import sys
 import tempfile
 import time
+import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
+
+import tomli_w
+import uv
 
 from cuwheels.build.pack import pack
 from cuwheels.cache import Cache, prune_cache
@@ -83,17 +89,47 @@ def log_mib(directory, size):
         assert explain_log(file)[0].finding.code == "out-of-memory"
 
 
+def locked_packages(directory, count):
+    """Plan a uv.lock whose packages require each other. Return the seconds of the second run."""
+    for n in range(count):
+        _write_wheel(directory / "wheels", f"p{n}", "1", [f"p{n // 2}", f"p{n // 3}"] if n else [])
+    _write_wheel(directory / "wheels", "torch", "2.12.0", [])
+    dependencies = ["torch", *(f"p{n}" for n in range(count // 2, count))]
+    project = {"name": "app", "version": "1", "dependencies": dependencies}
+    settings = {"uv": {"index": [{"url": "wheels", "format": "flat", "default": True}]}}
+    (directory / "pyproject.toml").write_text(tomli_w.dumps({"project": project, "tool": settings}))
+    subprocess.run(
+        [uv.find_uv_bin(), "lock", "-q", "-p", sys.executable], cwd=directory, check=True
+    )
+    command = [sys.executable, "-m", "cuwheels", "plan", "--project", directory]
+    for _ in range(2):
+        started = time.monotonic()
+        subprocess.run(command, check=True, capture_output=True)
+    return time.monotonic() - started
+
+
+def _write_wheel(directory, name, version, requires):
+    directory.mkdir(exist_ok=True)
+    fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    fields += [f"Requires-Dist: {each}" for each in requires]
+    with zipfile.ZipFile(directory / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}-{version}.dist-info/METADATA", "\n".join(fields))
+
+
 def measure(case, size):
+    """A case that has much to set up returns its own time."""
     with tempfile.TemporaryDirectory() as directory:
         started = time.monotonic()
-        case(Path(directory), size)
-        seconds = time.monotonic() - started
-    return f"{seconds:.1f}", f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f}"
+        seconds = case(Path(directory), size) or time.monotonic() - started
+    users = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    peak = max(resource.getrusage(user).ru_maxrss for user in users)
+    return f"{seconds:.1f}", f"{peak / 1024:.0f}"
 
 
 def main():
     rows = [("", "size", "seconds", "peak MiB")]
-    for case, usual in {steps: 600, cache_entries: 2000, wheel_mib: 100, log_mib: 100}.items():
+    sizes = {steps: 600, cache_entries: 2000, wheel_mib: 100, log_mib: 100, locked_packages: 300}
+    for case, usual in sizes.items():
         for size in (usual, 10 * usual):
             with ProcessPoolExecutor(1) as fresh:
                 rows.append((case.__name__, str(size), *fresh.submit(measure, case, size).result()))

@@ -11,20 +11,30 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
 from filelock import FileLock
+from pydantic import TypeAdapter
 
-from cuwheels.util import file_digest, json_digest, remove_tree, write_atomically
+from cuwheels.util import code_digest, file_digest, json_digest, remove_tree, write_atomically
 
 LAYOUT_VERSION = "v1"
+T = TypeVar("T")
 Install = Callable[[Path], None]
 MARKER = ".complete"
 MARKER_FORMAT = 2  # format 1 is an empty file
 # What pruning removes, in order. A pattern's matches go one by one, the least recently used first.
 PRUNING_ORDER: dict[str, dict[str, str | None]] = {
-    "scratch and logs": {"tmp": "*", "work": "*/", "logs": "*"},
-    "downloads": {"uv": None, "conda-index": None, "conda": None, "sources": "*", "upstream": "*"},
+    "scratch and logs": {"tmp": "*", "work": "*/", "logs": "*", "answers": None},
+    "downloads": {
+        "uv": None,
+        "uv-projects": None,
+        "conda-index": None,
+        "conda": None,
+        "sources": "*",
+        "upstream": "*",
+    },
     "toolchains": {"installed": "*/"},
     "compiled objects": {"objects": "*/*"},
     "compiled steps": {"steps": "*/*"},
@@ -54,6 +64,16 @@ class Cache:
     def new_log(self, name: str) -> Path:
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{next(_LOG_NUMBERS)}"
         return self.directory("logs") / f"{name}-{stamp}.log"
+
+    def remembered(self, question: object, shape: type[T], answer: Callable[[], T]) -> T:
+        """Call `answer` only the first time that this release of cuwheels is asked `question`."""
+        path = self.directory("answers") / f"{json_digest([code_digest(), question])}.json"
+        adapter = TypeAdapter(shape)
+        with suppress(OSError, ValueError):
+            return adapter.validate_json(path.read_bytes())
+        value = answer()
+        write_atomically(path, adapter.dump_json(value))
+        return value
 
     def in_use(self) -> AbstractContextManager[bool]:
         """Keep toolchains and downloads from being pruned inside the block."""

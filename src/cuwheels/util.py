@@ -8,6 +8,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from cuwheels.errors import BadInput
@@ -19,6 +20,7 @@ PARTIAL_SUFFIX = ".partial"
 
 # The most that is read from a file. Each is far above what real packages need.
 MAX_TEXT_FILE = 4 * MIB
+MAX_LOCK_FILE = 64 * MIB
 MAX_METADATA_FILE = 128 * MIB
 MAX_CACHE_ENTRY = 4 * GIB
 MAX_PACK_INDEX = 512 * MIB
@@ -43,6 +45,16 @@ def file_state(path: Path) -> tuple[int, ...]:
 
 def json_digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@cache
+def code_digest() -> str:
+    """The digest of cuwheels' own code and tables, without its recipes and stacks."""
+    files = []
+    for directory, subdirectories, names in os.walk(Path(__file__).parent):
+        subdirectories[:] = set(subdirectories) - {"data", "__pycache__"}
+        files += [Path(directory, name) for name in names]
+    return json_digest(list(map(file_digest, sorted(files))))
 
 
 @contextmanager
@@ -146,4 +158,4 @@ def first_few(names: list[str], count: int = 3) -> str:
 
 def without_logins(text: str) -> str:
     """Remove the user and password from every URL, since they may be a token."""
-    return re.sub(r"//[^/@\s]+@", "//", text)
+    return re.sub(r"//[^/\s]+@", "//", text)

@@ -72,7 +72,8 @@ def test_pip_keeps_the_wheel(build, tmp_path):
     [
         ("xformers==0.0.35", "build", "is for CUDA 12, and this torch for CUDA 13"),
         ("torchvision", "take", "fits"),
-        ("torch-cluster==1.6.3", "no recipe", "cuwheels new torch-cluster --ref 1.6.3"),
+        ("torch-cluster==1.6.3", "build", "has no wheel"),
+        ("gsplat==1.5.3", "build", "compiles the kernels on first use"),
     ],
 )
 def test_a_package_on_pypi_is_judged_by_its_files(tmp_path, lines, action, reason):

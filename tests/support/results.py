@@ -28,7 +28,7 @@ def write_report(wheel, keys):
 def download(location, names):
     """Look all the names up at once. Return what was found, and the warnings."""
     notes = []
-    remote = RemoteCache(open_remote(str(location), "read", True), notes.append)
+    remote = RemoteCache(open_remote(str(location), "read"), notes.append)
     with ThreadPoolExecutor(len(names)) as threads:
         found = list(threads.map(remote.download, names))
     remote.close(0)

@@ -61,7 +61,8 @@ def lock_stack(
     for python in pythons:
         for recipe_file in recipes:
             recipe_file.recipe.check_platform(platform)
-            locker.locks(recipe_file, python)
+            is_pinned = not recipe_file.source or recipe_file.recipe.has_pin(recipe_file.source.pin)
+            replace(locker, is_pinned=is_pinned).locks(recipe_file, python)
         if not recipes:
             _lock_suitable_recipes(locker, python)
     for recipe_file in recipes:

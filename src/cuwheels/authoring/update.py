@@ -238,7 +238,7 @@ def _save_if_patches_apply(
         plan = make_plan(load_recipe(trial.name), stack_file)
     with tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as scratch:
         archive = fetch_source(recipe_file.recipe.project, plan.pin, ctx)
-        unpack_source(archive, plan.patches, Path(scratch, "tree"))
+        unpack_source(archive, plan.patches, Path(scratch, "tree"), plan.pin.subdirectory)
     write_atomically(recipe_file.path, text)
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from cuwheels.build.dist import BuiltWheel
+from cuwheels.build.ensure_wheel import up_to_date
 from cuwheels.build.options import BuildOptions
 from cuwheels.build.overlap import (
     Overlap,
@@ -24,7 +25,6 @@ from cuwheels.build.overlap import (
     wheel_key,
 )
 from cuwheels.build.prepare import install_ahead
-from cuwheels.build.real import up_to_date
 from cuwheels.build.rehearse import Rehearsal
 from cuwheels.build.task import Result, resolve_task, run_task
 from cuwheels.compiler.layer import Services
@@ -63,6 +63,8 @@ def build_batch(
     """
     outcomes = []
     remote = options.remote if options.mode.has_kernels else None
+    if remote and not all(each.is_chosen_pin for each in planned if isinstance(each, Plan)):
+        remote = remote.for_unpinned_sources()
     with (
         using_remote(remote, ctx.events) as remote_cache,
         closing(_Batch(planned, options, ctx, remote_cache, keep_going)) as batch,
@@ -104,9 +106,9 @@ class _Batch:
         self._has_failed = False
         self._wheels: dict[WheelKey, BuiltWheel] = {}
         self._without_torch: set[tuple[str, str]] = set()
-        plans = [each for each in planned if isinstance(each, Plan)]
+        self._plans = [each for each in planned if isinstance(each, Plan)]
         self._overlap = Overlap()
-        self._most_at_once = most_at_once(plans, options, ctx.limits)
+        self._most_at_once = most_at_once(self._plans, options, ctx.limits)
         share = compilers_share(ctx.limits, self._most_at_once)
         self._alone = Services(remote=remote)
         self._shared = Services(Scheduler(share.cores, share.memory), remote)
@@ -166,7 +168,7 @@ class _Batch:
             lack = CuwheelsError("It needs the stack's torch.", "Get that built first.")
             return Outcome(plan.name, "skipped", error=lack)
         try:
-            build = resolve_task(plan, self._options, self._ctx, self._alone)
+            build = resolve_task(plan, self._options, self._ctx, self._alone, self._plans)
         except CuwheelsError as error:
             return self._failed(plan, error)
         return self._run(build, self._ctx, self._alone)
@@ -184,7 +186,7 @@ class _Batch:
             return outcome
 
         try:
-            build = resolve_task(plan, self._options, ctx, self._shared)
+            build = resolve_task(plan, self._options, ctx, self._shared, self._plans)
             compiles = self._wheel_serving(plan) is None
             if not (compiles and up_to_date(build, self._options)):
                 install_ahead(build, self._options.runner, compiles, ctx)

@@ -51,16 +51,19 @@ def run_package_build(
     def tick() -> None:
         events.progress(_progress(plan, server, kernel_files))
 
+    package = Path("src", plan.pin.subdirectory)
     if plan.before:
         (workspace.host_path("work") / "before.py").write_bytes(plan.before)
-        workspace.run(description, workspace.python, work / "before.py", tick=tick, cwd="src")
+        workspace.run(
+            description, workspace.python, work / "before.py", tick=tick, cwd=str(package)
+        )
     command = ["-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
     command += ["--outdir", str(work / "raw")]
     directories = workspace.path_placeholders(plan.python)
     for setting in plan.recipe.build.settings:
         command.append(f"--config-setting={plan.expand(setting, directories)}")
     for project in plan.recipe.build.projects:
-        workspace.run(description, workspace.python, *command, Path("src", project), tick=tick)
+        workspace.run(description, workspace.python, *command, package / project, tick=tick)
     return sorted(workspace.host_path("work").glob("raw/*.whl"))
 
 

@@ -88,7 +88,7 @@ def runner_of(wheel: Path) -> str | None:
     return None
 
 
-def current_wheel(directory: Path, inputs: str, runner: str) -> BuiltWheel | None:
+def wheel_built_from(directory: Path, inputs: str, runner: str) -> BuiltWheel | None:
     """Find the intact wheel that was made from `inputs`, by `runner` unless that is auto."""
     for path in sorted(directory.glob(f"*.whl{REPORT_SUFFIX}")):
         wheel = path.with_name(path.name.removesuffix(REPORT_SUFFIX))

@@ -13,6 +13,7 @@ from cuwheels.context import Context
 from cuwheels.envs.toolkit import has_toolkit
 from cuwheels.model.facts import cuda_in_name
 from cuwheels.model.report import DEVICE_TOOLS, StepRun
+from cuwheels.model.requirement import Location
 from cuwheels.plan.lock_store import LockStore
 from cuwheels.plan.plan import Plan
 from cuwheels.util import json_digest, without_logins, write_atomically
@@ -35,9 +36,13 @@ def source_of(plan: Plan) -> str:
         return f"{directory}, at commit {pin.commit[:9]}"
     if directory:
         return f"{directory}, as it is now"
-    if pin.sdist_sha256:
-        return f"the sdist of {plan.recipe.project} {pin.version}"
-    return f"{without_logins(pin.git or '')} at {pin.tag or pin.commit}"
+    if pin.url:
+        place = Location("archive", pin.url).public.url
+    elif pin.sdist_sha256:
+        place = f"the sdist of {plan.recipe.project} {pin.version}"
+    else:
+        place = f"{without_logins(pin.git or '')} at {pin.tag or pin.commit}"
+    return f"{place}, in {pin.subdirectory}" if pin.subdirectory else place
 
 
 def downloads_of(plan: Plan, ctx: Context) -> dict[str, int]:

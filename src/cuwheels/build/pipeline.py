@@ -115,6 +115,8 @@ def open_workspace(
         except (BuildFailed, CheckFailed) as failure:
             failure.message = with_users_paths(build.plan, workspace, failure.message)
             failure.args = (failure.message,)
+            if build.plan.recipe_file.is_draft:
+                failure.fix += f"\nThe recipe is only a draft. Edit {build.plan.recipe_file.path}"
             if options.on_failure:
                 options.on_failure(workspace, failure)
             raise
@@ -204,11 +206,13 @@ def _check(
 ) -> CheckReport:
     plan = build.plan
     directory = _new_sibling(workspace, "verify")
-    target = stack_target(dists, [build.locks], workspace.runner, directory, workspace.log, ctx)
+    target = stack_target(
+        dists, [build.locks], workspace.runner, directory, workspace.log, ctx, build.needs
+    )
     runs_command = bool(plan.recipe.check.command) and not skipped
     if runs_command:
         source = fetch_source(plan.recipe.project, build.pin, ctx)
-        unpack_source(source, plan.patches, directory / "project")
+        unpack_source(source, plan.patches, directory / "project", plan.pin.subdirectory)
     return check(dists, target, skipped, runs_command)
 
 

@@ -1,7 +1,7 @@
 """Getting everything that a build needs onto this machine, and laying it out for a runner."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -24,6 +24,7 @@ from cuwheels.model.lock import LockedToolkit, Locks
 from cuwheels.model.platforms import HOST_PLATFORM
 from cuwheels.plan.catalog import StackFile
 from cuwheels.plan.locker import Locker
+from cuwheels.plan.needs import needed_packages, plan_need
 from cuwheels.plan.plan import Plan, torch_plan
 from cuwheels.plan.resolve import Build, resolve_plan
 from cuwheels.plan.source_lock import source_lock_path
@@ -43,7 +44,7 @@ def build_workspace(build: Build, runner: Runner, ctx: Context) -> Iterator[Work
     with work_dir(plan.name, runner.has_fixed_paths, ctx) as directory:
         work = directory / "build"
         work.mkdir()
-        unpack_source(archive, plan.patches, work / "src")
+        unpack_source(archive, plan.patches, work / "src", plan.pin.subdirectory)
         for name, extra in extras.items():
             unpack_source(extra, (), work / "sources" / name)
         ctx.events.stage("install toolchain")
@@ -72,13 +73,18 @@ def with_users_paths(plan: Plan, workspace: Workspace, text: str) -> str:
     return text.replace(f"{inside}/", f"{directory}/")
 
 
-def prefetch(plan: Plan, runner_name: RunnerName, ctx: Context) -> None:
+def prefetch(
+    plan: Plan, runner_name: RunnerName, ctx: Context, waiting: Set[str] = frozenset()
+) -> None:
     """Get all that a build and its checks need, so that they can run offline with any runner."""
     ctx.events.stage(f"fetch {plan.name}")
     torch = torch_plan(plan)
     if torch:
         prefetch(torch, runner_name, ctx)
     build = resolve_plan(plan, ctx)
+    for package in needed_packages(build, ctx):
+        if package.name not in waiting:
+            prefetch(plan_need(package, plan, ctx), runner_name, ctx, {*waiting, plan.name})
     _fetch_sources(build, ctx)
     runner = start_runner(runner_name, build.locks, ctx)
     Installer(ctx, runner.container_path).install_all(build.locks)

@@ -12,7 +12,8 @@ def proof_to_commit(build: Build) -> str:
     """What a first real build has shown, in the words of a recipe."""
     plan = build.plan
     pin = build.pin
-    lines = [f"This recipe is now proven. {plan.name} {pin.version} was built from:"]
+    lines = ["This recipe is now proven, which this machine remembers."]
+    lines.append(f"{plan.name} {pin.version} was built from:")
     lines.append(f"  {plan.name}: {pin.identity}")
     for name, source in build.extra_sources.items():
         lines.append(f"  {name} {source.ref}: {source.commit or source.sha256}")
@@ -27,8 +28,9 @@ def proof_to_commit(build: Build) -> str:
     if lock.exists():
         lines.append(f"Commit {lock}, which holds what the recipe does not pin.")
     if pin.unproven:
-        return "\n".join([*lines, f"Delete that pin's `unproven` from {plan.recipe_file.path}."])
-    lines.append(f"Put this into {plan.recipe_file.path}:")
+        edit = f"To tell other machines, delete that pin's `unproven` from {plan.recipe_file.path}."
+        return "\n".join([*lines, edit])
+    lines.append(f"To tell other machines, put this into {plan.recipe_file.path}:")
     return "\n".join([*lines, tomli_w.dumps({"proof": _proof_with(plan, detail)}).strip()])
 
 

@@ -26,6 +26,7 @@ def make_record(build: Build, torch: TorchBuild) -> Record:
         torch=torch,
         source=_source_record(build.pin, plan.source.label),
         patches={patch.name: hashlib.sha256(patch.content).hexdigest() for patch in plan.patches},
+        patches_left_out=plan.source.unfit_patches,
         targets=tuple(map(str, plan.targets)),
         env=plan.build_env,
         nvcc_flags=plan.nvcc_flags,
@@ -81,11 +82,21 @@ def _source_record(pin: Pin, label: str) -> SourceRecord:
     if pin.sdist_sha256:
         commit = pin.commit if isinstance(pin, TreePin) else None
         return SourceRecord(
-            version=pin.version, sdist_sha256=pin.sdist_sha256, commit=commit, label=label
+            version=pin.version,
+            sdist_sha256=pin.sdist_sha256,
+            commit=commit,
+            subdirectory=pin.subdirectory,
+            label=label,
         )
     # A local path or a login belongs to the builder, and stays out of the wheel.
     url = urlsplit(pin.git or "")
     public = None
     if url.netloc:
         public = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
-    return SourceRecord(version=pin.version, git=public, commit=pin.commit, label=label)
+    return SourceRecord(
+        version=pin.version,
+        git=public,
+        commit=pin.commit,
+        subdirectory=pin.subdirectory,
+        label=label,
+    )

@@ -2,22 +2,25 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
+from cuwheels.build.ensure_wheel import build_wheel
 from cuwheels.build.finish import as_json_file
 from cuwheels.build.options import BuildOptions
-from cuwheels.build.real import build_wheel
 from cuwheels.build.record import make_record
 from cuwheels.build.sbom import SBOM_FILE, make_sbom
+from cuwheels.check.distribution import read_wheel
+from cuwheels.check.verify import needs_beside
 from cuwheels.context import Context
 from cuwheels.envs.runners.runner import RunnerName
 from cuwheels.errors import BadInput
-from cuwheels.fetch.sources import select_ref
+from cuwheels.model.platforms import HOST_PLATFORM
 from cuwheels.model.record import RECORD_FILE, Record
 from cuwheels.plan.catalog import RecipeFile
+from cuwheels.plan.fitting import fit_source
 from cuwheels.plan.origin import (
     WheelOrigin,
     pin_of_record,
@@ -27,6 +30,7 @@ from cuwheels.plan.origin import (
     stack_for,
     torch_beside,
 )
+from cuwheels.plan.releases import select_ref
 from cuwheels.plan.resolve import Build, resolve_plan
 from cuwheels.util import file_digest
 from cuwheels.wheel.archive import Wheel, open_wheel
@@ -59,7 +63,8 @@ def reproduce_wheel(
         raise BadInput(
             f"{wheel.name} was built from other inputs than your recipe and stack give. "
             f"The records differ in: {', '.join(keys)}.",
-            "Use the recipe, patches, stack, locks and --ref that it was built from.",
+            "Use the recipe, patches, stack, locks and source that it was built from. "
+            "--ref names a version or a commit, and --recipe also takes a requirement.",
         )
     with tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as out:
         options = BuildOptions(Path(out), runner, use_cache=False, reproducible_only=True)
@@ -89,9 +94,15 @@ def _build_of(
     if ref:
         source = select_ref(recipe_file.recipe, ref, ctx)
     stack_file = stack_for(origin, stack)
+    if source:
+        platform = origin.platform or HOST_PLATFORM
+        stack_there = stack_file.stack.on(platform)
+        source = fit_source(recipe_file, source, stack_there, platform, record.variant, ctx)
     plan = plan_for(origin, stack_file, record.python, recipe_file, source)
     assert plan
-    return resolve_plan(plan, ctx, torch_beside(stack_file, record.python, [origin]))
+    build = resolve_plan(plan, ctx, torch_beside(stack_file, record.python, [origin]))
+    needs = needs_beside([read_wheel(origin.path, plan)], [build.locks])
+    return replace(build, needs=needs)
 
 
 def _other_inputs(theirs: Record, ours: Record) -> list[str]:

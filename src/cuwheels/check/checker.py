@@ -57,7 +57,7 @@ def check(
         finding = Finding(Code.SMOKE_TEST, message, "Fix those first.", "unknown")
         report.add("smoke test and GPU check", _names(dists), [finding])
         return report
-    workspace = install_for_checks(dists, env)
+    workspace = install_for_checks(env)
     without_gpu = with_stub(workspace, env.driver_stub)
     if "smoke test" in skipped:
         for dist in _main_wheels(dists):

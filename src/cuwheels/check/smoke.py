@@ -27,8 +27,9 @@ GPU_SCRIPT_RUNNER = Path(__file__).with_name("run_gpu_script.py")
 NO_DRIVER = "libcuda.so.1: cannot open"
 
 
-def install_for_checks(dists: Sequence[Distribution], env: TargetEnv) -> Workspace:
-    """Install wheels into a directory of their own, which leaves the environment as it is."""
+def install_for_checks(env: TargetEnv) -> Workspace:
+    """Install the added wheels into a directory of their own. The environment stays as it is."""
+    dists = env.added
     workspace = env.workspace
     assert workspace
     installed = workspace.host_path("work") / "installed"

@@ -1,6 +1,6 @@
 """A stack's locked environment, as the checks see it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,7 +10,7 @@ from auditwheel.policy import Policy
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from cuwheels.check.distribution import Distribution
+from cuwheels.check.distribution import Distribution, read_wheel
 from cuwheels.check.loader import Library, SystemLibraries, library_at
 from cuwheels.check.target_env import TargetEnv, is_met
 from cuwheels.context import Context
@@ -54,12 +54,17 @@ def stack_target(
     work: Path,
     log: Path,
     ctx: Context,
+    needs: Mapping[str, Path | None] = {},
 ) -> StackTarget:
-    """Install the stack's torch and the wheels' dependencies, but not the wheels."""
+    """Install the stack's torch and the wheels' dependencies, but not the wheels.
+
+    `needs` are dependencies that no index has a wheel of, with ours where there is one.
+    """
+    wheels = [*wheels, *(read_wheel(path) for path in needs.values() if path)]
     base = locks[0].base
     toolchain = locks[0].toolchain
     locked = base.plus(package for each in locks for package in each.recipe.pypi.get("check", ()))
-    locked, problems = _with_dependencies(wheels, locked, ctx)
+    locked, problems = _with_dependencies(wheels, needs, locked, ctx)
     prefix = Installer(ctx, runner.container_path).python(locked)
     # Users have the policy's libraries and the packages', but not those of our conda Python.
     python = library_at(real_interpreter(prefix))
@@ -88,11 +93,11 @@ def _needs_driver(locks: Locks) -> bool:
 
 
 def _with_dependencies(
-    wheels: Sequence[Distribution], locked: LockedPython, ctx: Context
+    wheels: Sequence[Distribution], needs: Iterable[str], locked: LockedPython, ctx: Context
 ) -> tuple[LockedPython, list[Finding]]:
     """Add what the wheels require. The index is asked only if `locked` lacks something."""
     present = locked.versions
-    ours = {wheel.name for wheel in wheels}
+    ours = {*needs, *(wheel.name for wheel in wheels)}
     requirements = []
     has_all = True
     for wheel in wheels:
@@ -103,19 +108,26 @@ def _with_dependencies(
                 has_all &= is_met(requirement, present.get(name))
                 has_all &= _has_locked_extras(wheel, requirement)
     if has_all:
-        return (locked, [])
-    return _resolve(requirements, locked, ctx)
+        return locked, []
+    return _resolve(requirements, ours, locked, ctx)
 
 
 def _resolve(
-    requirements: list[str], locked: LockedPython, ctx: Context
+    requirements: list[str], without: set[str], locked: LockedPython, ctx: Context
 ) -> tuple[LockedPython, list[Finding]]:
     def attempt(base: LockedPython) -> LockedPython:
         keep = [package for package in base.packages if comes_with_torch(package.name)]
         wanted = [*base.torch_requirement, *requirements]
         return base.plus(
             pypi.resolve(
-                wanted, base.python, base.platform, ctx, keep, base.torch_source, base.glibc
+                wanted,
+                base.python,
+                base.platform,
+                ctx,
+                keep,
+                base.torch_source,
+                base.glibc,
+                without,
             )
         )
 

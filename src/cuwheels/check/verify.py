@@ -1,9 +1,13 @@
 """Running the checker on wheels: on their stack's locked environment, or beside a user's torch."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from cuwheels.check.checker import check
 from cuwheels.check.distribution import Distribution, read_wheel
@@ -18,7 +22,9 @@ from cuwheels.fetch import pypi
 from cuwheels.machine import Hardware
 from cuwheels.model.findings import CheckReport, Code, Finding
 from cuwheels.model.lock import Locks
+from cuwheels.model.platforms import tags_for_machine
 from cuwheels.model.stack import check_python_version
+from cuwheels.model.tags import suits_python
 from cuwheels.plan.catalog import RecipeFile
 from cuwheels.plan.locker import Locker
 from cuwheels.plan.origin import (
@@ -52,7 +58,7 @@ def verify_files(
     python = check_python_version(python or wheels_python or stack_file.stack.pythons[0])
     torch = torch_beside(stack_file, python, origins)
     ctx.events.stage(f"verify on {stack_file.name}, Python {python}")
-    locker = Locker(stack_file, platform, ctx, built_torch=torch)
+    locker = Locker(stack_file, platform, ctx, built_torch=torch, is_pinned=False)
     dists = []
     locks = []
     for origin in origins:
@@ -62,7 +68,30 @@ def verify_files(
     for dist in dists:
         if dist.plan:
             locks.append(locker.locks(dist.plan.recipe_file, python))
-    return verify_on_stack(dists, locks or [locker.locks(None, python)], runner_name, ctx)
+    locks = locks or [locker.locks(None, python)]
+    return verify_on_stack(dists, locks, runner_name, ctx, needs=needs_beside(dists, locks))
+
+
+def needs_beside(dists: Sequence[Distribution], locks: Sequence[Locks]) -> dict[str, Path | None]:
+    """Find the wheels that a build made first for these, and left in the same directory."""
+    base = locks[0].base
+    known = {dist.name for dist in dists} | set(base.versions)
+    names: list[str] = []
+    for each in locks:
+        known |= {package.name for package in each.recipe.pypi.get("check", ())}
+        names += each.recipe.without_wheels or ()
+    for dist in dists:
+        names += [each.name for each in dist.requirements_on(base.python, base.platform.machine)]
+        if dist.plan:
+            names += [Requirement(text).name for text in dist.plan.recipe.check.needs]
+    needs: dict[str, Path | None] = {}
+    for path in sorted(dists[0].path.parent.glob("*.whl"), key=lambda path: path.stat().st_mtime):
+        with suppress(InvalidWheelFilename):
+            name, _, _, tags = parse_wheel_filename(path.name)
+            fits = suits_python(tags_for_machine(tags, base.platform.machine), base.python)
+            if fits and name in set(map(canonicalize_name, names)) - known:
+                needs[name] = path
+    return needs
 
 
 def verify_on_stack(
@@ -71,6 +100,7 @@ def verify_on_stack(
     runner_name: RunnerName,
     ctx: Context,
     is_trusted: bool = False,
+    needs: Mapping[str, Path | None] = {},
 ) -> CheckReport:
     """Check wheels on their stack. Without isolation, their code runs only if it is trusted."""
     runner = start_runner(runner_name, locks[0], ctx)
@@ -81,7 +111,7 @@ def verify_on_stack(
             message = f"The {name} was not run, since no container or sandbox starts here."
             skipped[name] = Finding(code, message, fix, "unknown")
     with work_dir("verify", True, ctx) as work:
-        env = stack_target(dists, locks, runner, work, ctx.cache.new_log("verify"), ctx)
+        env = stack_target(dists, locks, runner, work, ctx.cache.new_log("verify"), ctx, needs)
         return check(dists, env, skipped)
 
 
@@ -99,7 +129,7 @@ def verify_for_user(user: UserEnv, wheels: list[Path], build: Build, ctx: Contex
         env = user_target(user, probe, Hardware(), ctx)
         env = replace(
             env,
-            added=dists,
+            added=[*dists, *map(read_wheel, build.needed_wheels)],
             loaded=env.loaded or _torchs_libraries(user),
             spare_libraries=_lacking_libraries(spare, user.site_packages),
             workspace=_user_workspace(user, work, spare, ctx),

@@ -12,11 +12,10 @@ from cuwheels.cli import options
 from cuwheels.cli.display import Display
 from cuwheels.compiler.remote.store import open_remote
 from cuwheels.context import Context
-from cuwheels.plan.planner import Request
 from cuwheels.util import parse_size
 
 
-@Parameter(name="*", group=Group("How to build", sort_key=2))
+@Parameter(name="*", group=Group("How to build", sort_key=3))
 @dataclass(frozen=True)
 class BuildFlags:
     out: Annotated[
@@ -59,10 +58,10 @@ class BuildFlags:
             memory = parse_size(self.memory, "--memory")
         return Context(Cache.default(), display, self.offline, self.jobs, memory)
 
-    def build_options(self, request: Request) -> BuildOptions:
+    def build_options(self) -> BuildOptions:
         remote = None
         if self.remote_cache and not self.no_cache:
-            remote = open_remote(self.remote_cache, self.remote_access, request.is_pinned)
+            remote = open_remote(self.remote_cache, self.remote_access)
         return BuildOptions(
             self.out or Path("dist"),
             self.runner,

@@ -12,6 +12,8 @@ from cuwheels.cli.plan_output import describe_plan
 from cuwheels.compiler.server import StepStats
 from cuwheels.plan.plan import Plan
 from cuwheels.user.project.pins import WheelPins
+from cuwheels.user.project.pip_pins import lines_for_pip
+from cuwheels.user.project.uv_pins import lines_for_uv
 
 
 def describe_rehearsal(rehearsal: Rehearsal) -> dict[str, object]:
@@ -88,7 +90,7 @@ def describe_built(built: BuiltWheel) -> dict[str, object]:
 
 
 def pins_in_words(pins: WheelPins) -> str:
-    lines = pins.for_uv() if pins.uses_uv else pins.for_pip()
+    lines = lines_for_uv(pins) if pins.uses_uv else lines_for_pip(pins)
     return (
         f"To pin these wheels, add this to {pins.listing}, as --write does. "
         f"Then {pins.next_step}.\n\n{lines.rstrip()}"

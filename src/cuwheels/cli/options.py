@@ -1,6 +1,5 @@
 """The options that several commands share."""
 
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
@@ -38,12 +37,12 @@ AllOption = Annotated[bool, Parameter(name="--all", help="Every recipe that suit
 RecipesOption = Annotated[
     tuple[str, ...],
     Parameter(
-        help="The file of a recipe that does not ship with cuwheels, or a package's directory."
+        help="The file of a recipe that is not found by name, or the requirement that was built."
     ),
 ]
 RefOption = Annotated[
     str | None,
-    Parameter(help="Another version, tag, branch, full commit, or ref such as pull/1262/head."),
+    Parameter(help="Another version, tag, branch, commit, or ref such as pull/1262/head."),
 ]
 OfflineOption = Annotated[bool, Parameter(help="Use only what `cuwheels fetch` has stored.")]
 RunnerOption = Annotated[
@@ -77,10 +76,6 @@ ShardHoursOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, Parameter(help="Print only JSON on standard output.")]
-ProjectOption = Annotated[
-    Path | None,
-    Parameter(help="A uv or pip project, as a directory or a file. Its CUDA extensions are built."),
-]
 VerboseOption = Annotated[
     bool, Parameter(name=["--verbose", "-v"], help="Also show the build's log, as it is written.")
 ]
@@ -89,5 +84,5 @@ QuietOption = Annotated[
 ]
 RecipesArgument = Annotated[
     str,
-    Parameter(help="Recipes by name, NAME==VERSION or file, or the directory of your own package."),
+    Parameter(help="NAME, NAME==VERSION, git+URL, an sdist, a directory, or a recipe's file."),
 ]

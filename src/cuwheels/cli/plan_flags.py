@@ -27,9 +27,19 @@ class PlanFlags:
             env_var="CUWHEELS_STACK",
         ),
     ] = ()
+    torch: Annotated[
+        str | None,
+        Parameter(
+            help="The torch to build for, such as 2.11.0 or 2.11.0+cu128, in place of --stack."
+        ),
+    ] = None
+    cuda: Annotated[
+        str | None,
+        Parameter(help="The CUDA toolkit, such as 12.8. By default, one that suits torch."),
+    ] = None
     python: Annotated[
         tuple[str, ...],
-        Parameter(help="Python versions, such as 3.12,3.13. By default, the stack's first."),
+        Parameter(help="Python versions, such as 3.12,3.14t. By default, the stack's first."),
     ] = ()
     platform: options.PlatformsOption = ()
     archs: options.ArchsOption = None
@@ -61,6 +71,8 @@ class PlanFlags:
         return Request(
             recipes=recipes,
             stacks=self.stack,
+            torch=self.torch,
+            cuda=self.cuda,
             pythons=self.python,
             archs=self.archs,
             arch_variable=os.environ.get("TORCH_CUDA_ARCH_LIST") if reads_variable else None,

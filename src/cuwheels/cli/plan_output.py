@@ -1,12 +1,12 @@
 """Plans, as text and as JSON."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from cuwheels.model.arch import Arch
 from cuwheels.plan.plan import Plan
 
 if TYPE_CHECKING:
+    from cuwheels.user.project.decisions import Decision
     from cuwheels.user.project.planning import ProjectPlan
 
 
@@ -46,23 +46,37 @@ def describe_project(planned: "ProjectPlan") -> dict[str, object]:
         "file": str(planned.project.file),
         "torch": str(planned.torch),
         "pythons": planned.pythons,
-        "packages": list(map(asdict, planned.decisions)),
+        "packages": list(map(_describe_decision, planned.decisions)),
+    }
+
+
+def _describe_decision(decision: "Decision") -> dict[str, object]:
+    return {
+        "name": decision.package.name,
+        "version": decision.version,
+        "action": decision.action,
+        "reason": decision.reason,
     }
 
 
 def project_in_words(planned: "ProjectPlan") -> list[str]:
-    actions = {
-        "build": "built",
-        "take": "taken as it is",
-        "leave": "left alone",
-        "no recipe": "NOT BUILT, with no recipe",
-    }
-    lines = [
-        f"{planned.project.file} has torch {planned.torch}, on Python {', '.join(planned.pythons)}."
-    ]
-    for each in planned.decisions:
-        package = " ".join(filter(None, [each.name, each.version]))
-        lines.append(f"{package} is {actions[each.action]}: {each.reason}.")
+    return [project_heading(planned), *map(decision_in_words, planned.decisions)]
+
+
+def project_heading(planned: "ProjectPlan") -> str:
+    pythons = ", ".join(planned.pythons)
+    heading = f"{planned.project.file} has torch {planned.torch}, on Python {pythons}."
     if planned.decisions:
-        return lines
-    return [*lines, "It has no CUDA extension that needs a build."]
+        return heading
+    return f"{heading}\nIt has no CUDA extension that needs a build."
+
+
+def decision_in_words(decision: "Decision") -> str:
+    actions = {
+        "build": "is built",
+        "take": "is taken as it is",
+        "leave": "is left alone",
+        "failed": "CANNOT BE BUILT",
+    }
+    package = " ".join(filter(None, [decision.package.name, decision.version]))
+    return f"{package} {actions[decision.action]}: {decision.reason.removesuffix('.')}."

@@ -12,8 +12,8 @@ from cuwheels.cli.plan_flags import PlanFlags
 from cuwheels.context import Context
 from cuwheels.errors import BadInput
 from cuwheels.plan.catalog import load_stack
+from cuwheels.plan.lookup import find_recipe
 from cuwheels.plan.planner import Request
-from cuwheels.plan.source_tree.repository import find_recipe
 from cuwheels.publish.entries import GivenFiles
 from cuwheels.publish.gpu_results import read_gpu_runs
 from cuwheels.publish.offers import wheel_link
@@ -45,7 +45,7 @@ StacksOption = Annotated[
 ]
 
 
-@Parameter(name="*", group=Group("The pages", sort_key=3))
+@Parameter(name="*", group=Group("The pages", sort_key=4))
 @dataclass(frozen=True)
 class PageFlags:
     url: Annotated[str | None, Parameter(help="Where users reach the pages. It is remembered.")] = (

@@ -90,15 +90,28 @@ def export_ref(url: str, ref: str, destination: Path) -> str:
             names = [f"refs/{kind}{ref}" for kind in ("", "tags/", "tags/v", "heads/")] + [ref]
             listed = _checked(clone, url, "ls-remote", "origin", *names, retry=True).split()
             known = [name for name in names if name in listed[1::2]]
-            if not known:
-                raise BadInput(
-                    f"{url} has no ref '{ref}'.",
-                    "Give a version, tag or branch, a full 40-digit commit, or pull/NUMBER/head.",
-                )
-            ref = known[0]
+            if known:
+                ref = known[0]
+            else:
+                ref = _full_commit(clone, url, ref)
         commit = _fetch(clone, url, ref)
         _archive(clone, url, commit, destination)
     return commit
+
+
+def _full_commit(clone: Path, url: str, ref: str) -> str:
+    """Complete the first digits of a commit. No server does that, so it takes all the history."""
+    if re.fullmatch("[0-9a-f]{7,39}", ref):
+        options = "--tags", "--filter=tree:0"
+        with _empty_clone(url, clone.parent) as history:
+            _checked(history, url, "fetch", *options, "origin", ALL_BRANCHES, retry=True)
+            found = git(history, "rev-parse", "--verify", f"{ref}^{{commit}}")
+        if found.returncode == 0:
+            return found.stdout.decode().strip()
+    raise BadInput(
+        f"{without_logins(url)} has no ref '{ref}'.",
+        "Give a version, tag, branch or commit, or pull/NUMBER/head.",
+    )
 
 
 def list_tags(url: str, scratch: Path) -> list[str]:

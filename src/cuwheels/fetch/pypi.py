@@ -5,10 +5,9 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from importlib.metadata import distributions
 from pathlib import Path
@@ -21,8 +20,10 @@ from cuwheels.context import Context, Events
 from cuwheels.errors import CuwheelsError, DiskFull, FetchFailed, Unresolvable
 from cuwheels.fetch.http import download
 from cuwheels.fetch.settings import package_index, uv_network_settings
+from cuwheels.fetch.stand_in import stand_in_python
 from cuwheels.model.lock import OLDEST_GLIBC, PypiPackage, TorchSource
 from cuwheels.model.platforms import Platform
+from cuwheels.model.tags import python_number
 from cuwheels.util import parse_size, without_logins
 
 FROM_PYPI = TorchSource()
@@ -57,16 +58,24 @@ def resolve(
     keep: Iterable[PypiPackage] = (),
     torch: TorchSource = FROM_PYPI,
     glibc: str = OLDEST_GLIBC,
+    without: Iterable[str] = (),
 ) -> tuple[PypiPackage, ...]:
-    """Resolve `requirements`, holding the packages in `keep` at their versions."""
+    """Resolve `requirements`, with `keep` held at its versions and no package of `without`."""
     return tuple(
         PypiPackage(
             name=package["name"],
             version=package["version"],
             sha256=tuple(sorted({file["hashes"]["sha256"] for file in _files(package)})),
         )
-        for package in pylock_packages(requirements, python, platform, ctx, keep, torch, glibc)
+        for package in pylock_packages(
+            requirements, python, platform, ctx, keep, torch, glibc, without
+        )
     )
+
+
+def lacking_wheels(error: Unresolvable) -> set[str]:
+    """Name the packages that uv could not take, because they have only an sdist."""
+    return set(re.findall(r"Wheels are required for `([^`]+)`", " ".join(error.message.split())))
 
 
 def pylock_packages(
@@ -78,29 +87,27 @@ def pylock_packages(
     torch: TorchSource = FROM_PYPI,
     glibc: str = OLDEST_GLIBC,
     without: Iterable[str] = (),
-    limits: Iterable[str] = (),
 ) -> list[dict[str, Any]]:
-    """Like `resolve`, but as the tables of a pylock.toml, and with no package of `without`.
-
-    `limits` are further constraints.
-    """
+    """Like `resolve`, but as the tables of a pylock.toml."""
     pins = [f"{package.name}=={package.version}\n" for package in keep]
     lines = [_located(text, Requirement(text).name, torch) for text in requirements]
-    with tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as scratch:
+    with (
+        tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as scratch,
+        stand_in_python(python, ctx) as interpreter,
+    ):
         command = ["compile", "-", "--format", "pylock.toml"]
         excluded = [f"{name}\n" for name in without]
         if torch.is_built:
             excluded.append("torch\n")
-        constraints = [*pins, *(f"{text}\n" for text in limits)]
-        for option, entries in {"constraint": constraints, "excludes": excluded}.items():
+        for option, entries in {"constraint": pins, "excludes": excluded}.items():
             if entries:
                 Path(scratch, f"{option}.txt").write_text("".join(entries))
                 command += [f"--{option}", f"{scratch}/{option}.txt"]
         command += [
             "--python",
-            sys.executable,
+            str(interpreter),
             "--python-version",
-            python,
+            python_number(python),
             *_for_platform(platform, glibc),
         ]
         pylock = run_uv([*command, *_indexes(torch, pinned=bool(pins))], ctx, "\n".join(lines))
@@ -226,11 +233,14 @@ def run_uv(
     requirements: str = "",
     group: str = "pip",
     is_locked: bool = True,
+    directory: Path | None = None,
+    variables: Mapping[str, str | None] = {},
 ) -> str:
-    variables = {"UV_CACHE_DIR": str(ctx.cache.directory("uv")), "UV_LINK_MODE": "hardlink"}
+    """Run uv, by default away from the user's project. A variable that is None is removed."""
+    usual = {"UV_CACHE_DIR": str(ctx.cache.directory("uv")), "UV_LINK_MODE": "hardlink"}
     index = package_index()
     if index:
-        variables["UV_DEFAULT_INDEX"] = index
+        usual["UV_DEFAULT_INDEX"] = index
     options = ["--color", "never"]
     if ctx.offline:
         options.append("--offline")
@@ -239,6 +249,7 @@ def run_uv(
         tempfile.TemporaryFile("w+") as given,
         tempfile.TemporaryFile("w+") as output,
     ):
+        merged = {**env, **usual, **variables}
         given.write(requirements)
         given.seek(0)
         with subprocess.Popen(
@@ -246,8 +257,8 @@ def run_uv(
             stdin=given,
             stdout=output,
             stderr=subprocess.PIPE,
-            env=env | variables,
-            cwd=ctx.cache.directory("tmp"),  # away from whatever project the user stands in
+            env={name: value for name, value in merged.items() if value is not None},
+            cwd=directory or ctx.cache.directory("tmp"),
             text=True,
         ) as process:
             try:
@@ -260,7 +271,8 @@ def run_uv(
             return output.read()
     if "network was disabled" in errors or "connectivity is disabled" in errors:
         ctx.require_network("A Python package")
-    raise _failure(f"`uv {group} {command[0]}` failed:\n{without_logins(errors.strip())}")
+    name = " ".join(word for word in (group, *command[:1]) if not word.startswith("-"))
+    raise _failure(f"`uv {name}` failed:\n{without_logins(errors.strip())}")
 
 
 def _counting_downloads(lines: Iterable[str], events: Events) -> Iterator[str]:
@@ -275,7 +287,8 @@ def _counting_downloads(lines: Iterable[str], events: Events) -> Iterator[str]:
         elif ended:
             done += sizes.get(ended[1], 0)
         else:
-            yield line
+            if not line.startswith("Using CPython"):  # it would name the stand-in
+                yield line
             continue
         events.download("Python packages", done, sum(sizes.values()))
 

@@ -1,4 +1,4 @@
-"""Storing the source that a pin, another ref or a local tree names.
+"""Storing the source that a pin, a ref, a URL or a local tree names.
 
 Each becomes an archive in the cache that is named by its hash or commit.
 """
@@ -6,6 +6,9 @@ Each becomes an archive in the cache that is named by its hash or commit.
 import re
 import tarfile
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from string import Template
 
@@ -17,8 +20,9 @@ from cuwheels.fetch.git import export_commit, export_ref
 from cuwheels.fetch.http import download, project_files
 from cuwheels.fetch.local_tree import LocalTree, read_tree
 from cuwheels.fetch.unpack import UNTRACKED_MARK, read_member
-from cuwheels.model.recipe import Recipe
-from cuwheels.model.sources import ExtraSource, Pin, ResolvedRef, SourceChoice
+from cuwheels.model.base import as_version
+from cuwheels.model.requirement import Location
+from cuwheels.model.sources import ExtraSource, Pin, ResolvedRef
 from cuwheels.util import file_digest, json_digest, without_logins, write_atomically
 
 
@@ -30,7 +34,9 @@ def fetch_source(project: str, pin: Pin, ctx: Context) -> Path:
         return _fetch_commit(description, pin.git, pin.commit, pin.tag, ctx)
     if not _is_stored(pin.sdist_sha256, ctx):
         ctx.require_network(description)
-        if not download_sdist(project, pin.version, pin.sdist_sha256, ctx):
+        if pin.url:
+            _store(without_logins(pin.url), pin.url, pin.sdist_sha256, ctx)
+        elif not download_sdist(project, pin.version, pin.sdist_sha256, ctx):
             raise FetchFailed(
                 f"The package index has no sdist of {project} {pin.version}.",
                 "Check the recipe's name and version, and your index settings.",
@@ -56,38 +62,83 @@ def named_ref(source: ExtraSource, main: Path) -> str | None:
     return match and (match[1] or "")
 
 
-def select_ref(recipe: Recipe, ref: str, ctx: Context) -> SourceChoice:
-    """Find what --ref names: a release's sdist if it has one, and anything else in git."""
-    pinned = next((p for p in recipe.pin if ref in (p.version, p.tag, p.commit)), None)
-    if pinned:
-        return SourceChoice.of(pinned)
-    # What a ref meant is remembered for offline builds only: a branch moves.
-    memo = (
-        ctx.cache.directory("refs") / f"{json_digest([recipe.name, recipe.pin[0].git, ref])}.json"
-    )
+@dataclass(frozen=True)
+class StoredSource:
+    archive: Path
+    location: Location
+    """With the commit or the hash that was found there."""
+    left_out: tuple[str, ...] = ()
+    """The files of a local tree that look like build output."""
+
+    @property
+    def pin_fields(self) -> dict[str, str]:
+        location = self.location
+        fields = {}
+        if location.kind == "git":
+            fields = {"git": location.url, "commit": location.ref}
+        else:
+            fields = {"sdist-sha256": self.archive.stem}
+        if location.kind == "archive":
+            fields["url"] = location.url
+        if location.subdirectory:
+            fields["subdirectory"] = location.subdirectory
+        return fields
+
+    @property
+    def public_pin_fields(self) -> dict[str, str]:
+        """For a recipe that is saved."""
+        return replace(self, location=self.location.public).pin_fields
+
+
+def store_location(location: Location, ctx: Context) -> StoredSource:
+    """Store what is there now. A directory is taken with its changes, but with no build output."""
+    if location.kind == "directory":
+        root = Path(location.url)
+        require_project(root / location.subdirectory)
+        tree = read_tree(root)
+        return StoredSource(stored_path(pack_tree(tree, ctx), ctx), location, tuple(tree.left_out))
+    if location.kind == "git":
+        commit = _commit_of(location, ctx)
+        archive = _fetch_commit(location.public.url, location.url, commit, None, ctx)
+        return StoredSource(archive, replace(location, ref=commit))
+    digest = location.sha256
+    if not (digest and _is_stored(digest, ctx)):
+        description = location.public.url
+        store = partial(_store, description, location.url, digest, ctx)
+        if location.url.startswith("file:"):
+            digest = store()
+        else:
+            digest = last_answer(["archive", location.url], description, store, ctx)
+    return StoredSource(stored_path(digest, ctx), replace(location, sha256=digest))
+
+
+def _commit_of(location: Location, ctx: Context) -> str:
+    if re.fullmatch("[0-9a-f]{40}", location.ref):
+        return location.ref
+
+    def export() -> str:
+        return str(store_ref(location.url, location.ref or "HEAD", None, ctx).commit)
+
+    question = ["git", location.url, location.ref]
+    return last_answer(question, str(location.public), export, ctx)
+
+
+def last_answer(question: object, description: str, ask: Callable[[], str], ctx: Context) -> str:
+    """Ask the network. The answer is remembered for offline builds only, since it can change."""
+    memo = ctx.cache.directory("refs") / f"{json_digest(question)}.txt"
     if ctx.offline and memo.exists():
-        pin = Pin.model_validate_json(memo.read_bytes())
-    else:
-        ctx.require_network(f"{recipe.name} at {ref}")
-        pin = _released(recipe, ref, ctx) or _from_git(recipe, ref, ctx)
-        write_atomically(memo, pin.model_dump_json().encode())
-    return SourceChoice(pin, f"g{pin.commit[:7]}" if pin.commit else "")
-
-
-def select_tree(recipe: Recipe, tree: Path, ctx: Context) -> SourceChoice:
-    """Store what --source names as it is now, with its changes but without build output."""
-    tree = tree.resolve()
-    require_project(tree)
-    local = read_tree(tree)
-    digest = pack_tree(local, ctx)
-    pin = Pin(version=_version_of(stored_path(digest, ctx), recipe), sdist_sha256=digest)
-    return SourceChoice(pin, f"src{digest[:7]}", tuple(local.left_out), tree)
+        return memo.read_text()
+    ctx.require_network(description)
+    answer = ask()
+    write_atomically(memo, answer.encode())
+    return answer
 
 
 def require_project(tree: Path) -> None:
     if not any((tree / name).is_file() for name in ("setup.py", "pyproject.toml")):
         raise BadInput(
-            f"{tree} has no setup.py or pyproject.toml.", "Give the project's directory."
+            f"{tree} has no setup.py or pyproject.toml.",
+            "Give a package's directory. To build what a project requires, use --project.",
         )
 
 
@@ -106,11 +157,18 @@ def pack_tree(tree: LocalTree, ctx: Context) -> str:
 
 def download_sdist(name: str, version: str, sha256: str | None, ctx: Context) -> str | None:
     """Return the sdist's hash, or None if the index has no such sdist."""
-    sdists = [file for file in project_files(name, "sdist") if file.version == version]
+    sdists = [file for file in project_files(name, "sdist") if _is_same(file.version, version)]
     if not sdists:
         return None
     sdist = max(sdists, key=lambda file: file.digests.get("sha256") == sha256)
-    return _store(f"the sdist of {name} {version}", sdist.url, sha256, ctx)
+    expected = sha256 or sdist.digests.get("sha256")
+    if expected and _is_stored(expected, ctx):
+        return expected
+    return _store(f"the sdist of {name} {version}", sdist.url, expected, ctx)
+
+
+def _is_same(listed: str | None, version: str) -> bool:
+    return listed == version or as_version(str(listed)) == Version(version)
 
 
 def download_archive(source: ExtraSource, ref: str, sha256: str | None, ctx: Context) -> str:
@@ -138,14 +196,14 @@ def _is_stored(sha256: str, ctx: Context) -> bool:
 
 def _store(description: str, url: str, sha256: str | None, ctx: Context) -> str:
     with tempfile.TemporaryDirectory(dir=ctx.cache.directory("sources")) as scratch:
-        partial = Path(scratch, "download")
-        digest = download(url, partial, description, ctx.events)
+        copy = Path(scratch, "download")
+        digest = download(url, copy, description, ctx.events)
         if sha256 not in (None, digest):
             raise FetchFailed(
-                f"The sha256 of {description} is {digest}, but the recipe pins {sha256}.",
+                f"The sha256 of {description} is {digest}, but {sha256} is pinned.",
                 "If the pin is right, the server gave another file: do not build from it.",
             )
-        partial.replace(stored_path(digest, ctx))
+        copy.replace(stored_path(digest, ctx))
     return digest
 
 
@@ -162,42 +220,11 @@ def _fetch_commit(description: str, url: str, commit: str, tag: str | None, ctx:
     return archive
 
 
-def _released(recipe: Recipe, ref: str, ctx: Context) -> Pin | None:
-    try:
-        version = Version(ref)
-    except InvalidVersion:
-        return None
-    if "." not in ref:
-        return None  # digits alone are more likely a commit
-    digest = download_sdist(recipe.project, str(version), None, ctx)
-    if not digest:
-        return None
-    return Pin(version=str(version), sdist_sha256=digest)
-
-
-def _from_git(recipe: Recipe, ref: str, ctx: Context) -> Pin:
-    url = next(filter(None, (pin.git for pin in recipe.pin)), None)
-    if url is None:
-        raise BadInput(
-            f"{recipe.name} has no sdist for {ref}, and its recipe names no repository.",
-            "Add `git` to the recipe's pin, or use --source.",
-        )
-    commit = str(store_ref(url, ref, None, ctx).commit)
-    version = _version_of(_commit_path(commit, None, ctx), recipe)
-    return Pin(version=version, git=url, commit=commit)
-
-
-def _version_of(archive: Path, recipe: Recipe) -> str:
-    """Read the version without running anything. With no version file, take the first pin's."""
-    name = recipe.version_file
-    if name:
-        return version_in(archive, name)
-    return recipe.pin[0].version
-
-
 def version_in(archive: Path, name: str) -> str:
     text = read_member(archive, name)
-    match = re.search(r"""(?:\A\s*|^\W*version\W*=\s*["'])(\d[\w.!]*)""", text, re.MULTILINE)
+    match = re.search(
+        r"""(?:\A\s*|^[\W_]*version(?:__)?(?:: str)?\W*=\s*["'])(\d[\w.!]*)""", text, re.MULTILINE
+    )
     try:
         return str(Version(match[1] if match else ""))
     except InvalidVersion:

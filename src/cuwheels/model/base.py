@@ -131,3 +131,9 @@ def as_version(text: str) -> Version | None:
         return Version(text)
     except InvalidVersion:
         return None
+
+
+def is_within(version: str, specifier: str) -> bool:
+    """Whether a version matches. A nightly counts as the release that it leads to."""
+    parsed = Version(version)
+    return SpecifierSet(specifier).contains(parsed.base_version if parsed.is_prerelease else parsed)

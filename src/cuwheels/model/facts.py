@@ -45,7 +45,10 @@ class Pairing:
     facts: dict[str, Fact]
 
     def has_python(self, python: str) -> bool | None:
-        span = re.match(r"(\S+) to ([\d.]+)", self.facts["python"].value or "")
+        listed = self.facts["python"].value or ""
+        if python.endswith("t"):  # the sources do not list every free-threaded build
+            return python in listed or None
+        span = re.match(r"(\S+) to ([\d.]+)", listed)
         if not span:
             return None
         return Version(span[1]) <= Version(python) <= Version(span[2])

@@ -62,7 +62,7 @@ class IndexEntry(Model):
     url: Url | None = None
     """Only if the wheel is not beside the pages."""
     yanked: PrintableText | None = None
-    python: Annotated[str, Field(pattern=r"^3\.\d+$")] | None = None
+    python: Annotated[str, Field(pattern=r"^3\.\d+t?$")] | None = None
     torch: VersionText | None = None
     """As the stack installs it."""
     torch_index: Url | None = None

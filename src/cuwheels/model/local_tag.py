@@ -1,4 +1,7 @@
-"""The local part of a wheel's version, such as `torch2.12.0.cu133.inference.sm90`."""
+"""The local part of a wheel's version, such as `torch2.12.0.cu133.inference.sm90`.
+
+This writes and reads it. `Stack.local_tag` and `make_plan` choose its parts.
+"""
 
 import re
 from dataclasses import dataclass

@@ -51,6 +51,8 @@ class Lock(Model):
     """What was asked for, by group, so that a lock that no longer fits is noticed."""
     conda: dict[str, tuple[CondaPackage, ...]] = Field(default={})
     pypi: dict[str, tuple[PypiPackage, ...]] = Field(default={})
+    without_wheels: tuple[Word, ...] | None = None
+    """What the checks need and the lock leaves out, because no index has a wheel of it."""
     digest: Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")] | None = None
     """Of a container image."""
 

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import PurePath
 from string import Template
 from typing import Annotated, Literal, Self
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from cuwheels.errors import BadInput, NoPin, Unsuited
@@ -22,18 +21,21 @@ from cuwheels.model.base import (
     RequirementText,
     SpecifierText,
     check_placeholders,
+    is_within,
     suggest,
     with_placeholders,
 )
 from cuwheels.model.components import Component
 from cuwheels.model.platforms import PLATFORMS, PRIMARY_PLATFORM, Platform
-from cuwheels.model.sources import ExtraSource, OneGroupPattern, Pin
+from cuwheels.model.sources import ExtraSource, OneGroupPattern, Pin, SourceChoice
 from cuwheels.model.stack import PYTHON_VERSION, PlatformName, Stack
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 # One word of a local version, which must not read as a target.
 VARIANT_NAME = r"^[a-z]+$"
+# The keys of [build] and [cuda] that go into a recipe's lock.
+LOCKED_KEYS = {"requires", "conda", "components"}
 
 
 def _requirement(text: str) -> str:
@@ -194,9 +196,11 @@ class WheelTable(Model):
 class CheckTable(Model):
     requires: tuple[RequirementText, ...] = ()
     """What the smoke test needs from PyPI besides torch: the wheel's own dependencies."""
+    needs: tuple[RequirementText, ...] = ()
+    """Other extensions that the package imports without declaring them. They are built first."""
     smoke: Annotated[str, Field(min_length=1)] | None = None
     """Python code that fails unless the installed wheel works. It must not need a GPU. By default,
-    every native library in the wheel is loaded, after the package that holds it."""
+    every native library in the wheel is loaded."""
     command: Annotated[str, Field(min_length=1)] | None = None
     """A shell command that `build` runs last, with the wheel installed. A copy of the source is
     in `${project}`, as in "pytest ${project}/tests"."""
@@ -231,7 +235,7 @@ class Changes(Model):
     @model_validator(mode="after")
     def _keeps_the_lock(self) -> Self:
         given = self.build.model_fields_set | self.cuda.model_fields_set
-        locked = sorted(given & {"requires", "conda", "components"})
+        locked = sorted(given & LOCKED_KEYS)
         if locked:
             raise ValueError(f"this cannot change `{locked[0]}`, which has one lock per recipe")
         named = sorted(self.wheel.model_fields_set & {"name", "beside", "follows"})
@@ -253,12 +257,15 @@ class Override(Changes):
     """It is only for the recipe's own pins, and not for a branch, a fork or a local tree that
     calls itself by the same version."""
 
+    optional: bool = False
+    """It only saves time. Where one of its patches does not apply, all of it is left out."""
+
     def matches(self, stack: Stack, platform: Platform, pin: Pin | None) -> bool:
-        if self.version and not (pin and _within(pin.version, self.version)):
+        if self.version and not (pin and is_within(pin.version, self.version)):
             return False
         if self.platform not in (None, platform.name):
             return False
-        return _within(stack.torch, self.torch) and _within(stack.cuda, self.toolkit)
+        return is_within(stack.torch, self.torch) and is_within(stack.cuda, self.toolkit)
 
 
 class Variant(Changes):
@@ -271,6 +278,8 @@ class Recipe(Model):
     """The version of this file format: `format = 1`."""
     name: Name
     """The package's name on PyPI."""
+    extends: str | None = None
+    """An included recipe, or a file, that this one [adds to](#extending-a-recipe)."""
     sdist_name: Name | None = None
     """The PyPI project that holds the sdist, if it has another name."""
     is_torch: bool = False
@@ -322,32 +331,46 @@ class Recipe(Model):
         return stack.gpus
 
     def pin_for(self, stack: Stack) -> Pin:
-        torch = Version(stack.torch).base_version
         for pin in self.pin:
-            if _within(torch, pin.torch) and _within(stack.cuda, pin.cuda):
+            if pin.suits(stack):
                 return pin
         raise NoPin(
             f"{self.name} has no pin for torch {stack.torch} with CUDA {stack.cuda} yet.",
-            "Name a version with --ref, choose another --stack, or add a [[pin]] to the recipe.",
+            f"Name a version, as in {self.name}==1.2.3, or another torch, or add a [[pin]].",
         )
 
     def applied(
-        self, stack: Stack, platform: Platform, pin: Pin | None = None, variant: str = ""
+        self,
+        stack: Stack,
+        platform: Platform,
+        source: SourceChoice | None = None,
+        variant: str = "",
     ) -> "Recipe":
-        """The recipe with its overrides and a variant. With no pin, those for any source count."""
+        """The recipe with its overrides and a variant. With no source, those for any count."""
+        return self._changed(self.changes_for(stack, platform, source, variant))
+
+    def changes_for(
+        self, stack: Stack, platform: Platform, source: SourceChoice | None, variant: str
+    ) -> list[Changes]:
         if variant and variant not in self.variant:
             fix = "Leave out --variant."
             if self.variant:
                 fix = suggest(variant, self.variant)
             raise BadInput(f"{self.name} has no variant '{variant}'.", fix)
+        pin = source.pin if source else None
+        unfit = source.unfit_patches if source else ()
         changes: list[Changes] = []
         for override in self.override:
-            is_allowed = not override.pinned or self.has_pin(pin)
-            if is_allowed and override.matches(stack, platform, pin):
+            if override.pinned and not self.has_pin(pin):
+                continue
+            names = {PurePath(path).name for path in override.build.patches}
+            if override.optional and names.intersection(unfit):
+                continue
+            if override.matches(stack, platform, pin):
                 changes.append(override)
         if variant:
             changes.append(self.variant[variant])
-        return self._changed(changes)
+        return changes
 
     def has_pin(self, pin: Pin | None) -> bool:
         """Whether this is one of the recipe's own pins, and not a source that the user named."""
@@ -386,12 +409,6 @@ class ProjectRecipe(Recipe):
 
     def gpus_on(self, stack: Stack) -> tuple[Arch, ...]:
         return self.gpus or stack.gpus
-
-
-def _within(version: str, specifier: str) -> bool:
-    """Whether a version matches. A nightly counts as the release that it leads to."""
-    parsed = Version(version)
-    return SpecifierSet(specifier).contains(parsed.base_version if parsed.is_prerelease else parsed)
 
 
 def _merged(base: Model, override: Model) -> Model:

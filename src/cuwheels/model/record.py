@@ -23,6 +23,7 @@ class SourceRecord(Model):
     sdist_sha256: str | None = None
     git: str | None = None
     commit: str | None = None
+    subdirectory: str = ""
     label: Annotated[str, Field(pattern=rf"^((g|src)[0-9a-f]{{7,9}}|{_IN_HISTORY})?$")] = ""
     """For a git ref or a local tree, what the version carries to show it."""
 
@@ -60,6 +61,8 @@ class Record(Model):
     source: SourceRecord
     patches: dict[str, str]
     """The sha256 of each patch, by name, in order."""
+    patches_left_out: tuple[str, ...] = ()
+    """The optional ones that did not apply to the source."""
     targets: tuple[str, ...]
     env: dict[str, str]
     nvcc_flags: tuple[str, ...]

@@ -5,13 +5,29 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+from packaging.version import Version
 from pydantic import AfterValidator, Field, model_validator
 
-from cuwheels.model.base import Model, Sha256, SpecifierText, VersionText, with_placeholders
+from cuwheels.model.base import (
+    Model,
+    Sha256,
+    SpecifierText,
+    VersionText,
+    is_within,
+    with_placeholders,
+)
+from cuwheels.model.requirement import Location, is_below
+from cuwheels.model.stack import Stack
 
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 GitUrl = Annotated[str, Field(pattern=r"^[^-]")]
 MAIN_SOURCE = "(main)"  # no extra source can have this name
+
+
+def _inside_the_source(path: str) -> str:
+    if not is_below(path):
+        raise ValueError("it must be a path inside the source")
+    return path
 
 
 class Pin(Model):
@@ -19,14 +35,18 @@ class Pin(Model):
     """The upstream version, such as "2.8.3"."""
     sdist_sha256: Sha256 | None = None
     """The 64 hex digits of the PyPI sdist's hash. If given, the sdist is the source."""
+    url: Annotated[str, Field(pattern=r"^(https?|file)://")] | None = None
+    """Where that sdist is, if it is not on the package index. Any tar or zip archive will do."""
     git: GitUrl | None = None
     """The repository's URL or path. A path that starts with a dot is relative to the recipe."""
     tag: str | None = None
     """The release tag. When building from git it must point at `commit`."""
     commit: Commit | None = None
     """The full commit, 40 hex digits. If only a tag is known, `cuwheels lock` finds it."""
+    subdirectory: Annotated[str, AfterValidator(_inside_the_source)] = ""
+    """Where the package is in that source. Patches and `version-file` start from there."""
     unreleased: bool = False
-    """The commit is no release, so it joins the wheel's version."""
+    """The source is no release, so its commit or hash joins the wheel's version."""
     unproven: bool = False
     """This version has never been built, whatever `proof` says. `outdated --update` sets it."""
     torch: SpecifierText = ""
@@ -38,13 +58,17 @@ class Pin(Model):
     def _is_pinned(self) -> Self:
         if not self.sdist_sha256 and not (self.git and (self.commit or self.tag)):
             raise ValueError("a pin needs either sdist-sha256, or git with a commit or tag")
-        if self.unreleased and not self.commit:
+        if self.unreleased and not (self.commit or self.sdist_sha256):
             raise ValueError("an unreleased pin needs a commit")
         return self
 
     @property
     def identity(self) -> str:
         return self.sdist_sha256 or self.commit or str(self.tag)
+
+    def suits(self, stack: Stack) -> bool:
+        torch = Version(stack.torch).base_version
+        return is_within(torch, self.torch) and is_within(stack.cuda, self.cuda)
 
 
 class TreePin(Pin):
@@ -145,7 +169,7 @@ def _resolved(source: ExtraSource, locked: ResolvedRef | None) -> ResolvedRef | 
 
 @dataclass(frozen=True)
 class SourceChoice:
-    """The source to build: a recipe's pin, or what --ref or --source named."""
+    """The source to build: a recipe's pin, or what a requirement, --ref or --source named."""
 
     pin: Pin
     label: str = ""
@@ -157,6 +181,15 @@ class SourceChoice:
     is_shallow: bool = field(default=False, repr=False)
     """The tree is a shallow clone, so its label counts too few commits."""
 
+    location: Location | None = field(default=None, repr=False)
+    """Where a requirement said that it is, with the commit or hash that was found there."""
+    unfit_patches: tuple[str, ...] = ()
+    """The patches of optional overrides that do not apply to it, and are left out."""
+
     @classmethod
     def of(cls, pin: Pin) -> "SourceChoice":
-        return cls(pin, f"g{str(pin.commit)[:9]}" if pin.unreleased else "")
+        if not pin.unreleased:
+            return cls(pin)
+        if pin.commit:
+            return cls(pin, f"g{pin.commit[:9]}")
+        return cls(pin, f"src{pin.identity[:7]}")

@@ -26,7 +26,7 @@ from cuwheels.model.facts import (
 from cuwheels.model.local_tag import LocalTag
 from cuwheels.model.platforms import HOST_PLATFORM, PLATFORMS, PRIMARY_PLATFORM, Platform
 
-PYTHON_VERSION = r"^3\.[1-9][0-9]$"
+PYTHON_VERSION = r"^3\.[1-9][0-9]t?$"
 
 
 def _known_platform(name: str) -> str:
@@ -66,7 +66,7 @@ class Stack(Model):
     pythons: Annotated[
         tuple[Annotated[str, Field(pattern=PYTHON_VERSION)], ...], Field(min_length=1)
     ]
-    """Python versions to lock, such as ["3.12"]. The first is the default."""
+    """Python versions to lock, such as ["3.12", "3.14t"]. The first is the default."""
     gpus: ArchList
     """The GPUs to serve, such as "8.0 8.6 9.0"."""
     base_image: str = "ubuntu:24.04"
@@ -197,5 +197,13 @@ def _official_build(stack: Stack) -> Pairing | None:
 
 def check_python_version(python: str) -> str:
     if not re.fullmatch(PYTHON_VERSION, python):
-        raise BadInput(f"Cannot build for Python {python!r}.", "Give 3.10 or later, as in 3.12.")
+        raise BadInput(
+            f"Cannot build for Python {python!r}.", "Give 3.10 or later, as in 3.12 or 3.14t."
+        )
     return python
+
+
+def parse_pythons(texts: Iterable[str]) -> list[str]:
+    """Read the values of --python, each of which may list several versions."""
+    words = [word for text in texts for word in re.split(r"[,;\s]+", text.strip())]
+    return list(dict.fromkeys(map(check_python_version, words)))

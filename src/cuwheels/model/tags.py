@@ -10,9 +10,14 @@ from packaging.version import Version
 OLD_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
 
 
+def python_number(python: str) -> str:
+    """3.14, also for the free-threaded 3.14t. Markers and `requires-python` know only that."""
+    return python.removesuffix("t")
+
+
 def suits_python(wheel_tags: Set[tags.Tag], python: str) -> bool:
     """Whether the tags suit a Python such as "3.12", or "3.13t" for a free-threaded one."""
-    version = tuple(map(int, python.removesuffix("t").split(".")))
+    version = tuple(map(int, python_number(python).split(".")))
     abi = f"cp{python.replace('.', '')}"
     platforms = sorted({tag.platform for tag in wheel_tags}) or ["any"]
     usable = {*tags.cpython_tags(version, [abi], platforms)}
@@ -29,7 +34,7 @@ def marker_holds(marker: Marker | None, python: str, machine: str) -> bool:
     """Evaluate a marker for Linux and the newest patch release of `python`, with no extra."""
     if marker is None:
         return True
-    version = python.removesuffix("t")
+    version = python_number(python)
     environment = {
         "python_version": version,
         "python_full_version": f"{version}.99",

@@ -1,8 +1,9 @@
 """Finding and loading recipes and stacks: those that ship with cuwheels, and the user's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from pathlib import Path
 from string import Template
 
@@ -11,13 +12,14 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from cuwheels.errors import BadInput
-from cuwheels.model.base import suggest
+from cuwheels.model.base import suggest, validate
 from cuwheels.model.lock import TorchSource
 from cuwheels.model.platforms import PLATFORMS, Platform
 from cuwheels.model.recipe import Changes, Recipe
 from cuwheels.model.sources import Patch, Pin, SourceChoice
 from cuwheels.model.stack import Stack
-from cuwheels.plan.text_files import load_toml, read_patch, read_saved_text
+from cuwheels.plan.extends import extended
+from cuwheels.plan.text_files import load_toml, read_patch, read_saved_text, read_versioned
 
 PACKAGE_DIR = Path(__file__).parents[1]
 # An installed package carries the files; a checkout keeps them at its root.
@@ -40,9 +42,9 @@ class RecipeFile:
     """Likewise the scripts: `build.before` and `check.gpu`."""
     follows: tuple[Recipe, ...]
     source: SourceChoice | None = None
-    """For a project with `[tool.cuwheels]`: its source tree."""
+    """The source, if what named the recipe also named one."""
     lock_dir: Path | None = None
-    """For such a project: the directory that holds all its locks."""
+    """For a project with `[tool.cuwheels]`: the directory that holds all its locks."""
 
     @property
     def name(self) -> str:
@@ -51,6 +53,15 @@ class RecipeFile:
     @property
     def is_included(self) -> bool:
         return self.path.parent.resolve() == (DATA / "recipes").resolve()
+
+    @property
+    def is_draft(self) -> bool:
+        return self.path.is_relative_to(drafts_dir())
+
+    @property
+    def names(self) -> list[str]:
+        """Every name by which the package goes."""
+        return [self.name, canonicalize_name(self.recipe.project), *self.recipe.wheel_names]
 
     def added_requirements(self, applied: Recipe, stack: Stack) -> list[str]:
         """What the wheel requires on `stack` beyond, or in place of, what upstream declares."""
@@ -112,9 +123,36 @@ def stack_names() -> list[str]:
 
 def load_recipe(name_or_path: str) -> RecipeFile:
     path = _find("recipe", name_or_path)
-    recipe = load_toml(path, Recipe)
+    recipe = _read_recipe(path)
     pins = tuple(_with_absolute_git(pin, path.parent) for pin in recipe.pin)
     return load_recipe_files(path, recipe.model_copy(update={"pin": pins}))
+
+
+def recipe_named(name: str, given: Sequence[RecipeFile] = ()) -> RecipeFile | None:
+    """Find the recipe of a package, by any of its names."""
+    name = canonicalize_name(name)
+    # The recipe of the same name comes first, so that an unrelated one is rarely even read.
+    names = sorted(recipe_names(), key=lambda each: not name.startswith(canonicalize_name(each)))
+    for recipe_file in chain(given, map(load_recipe, names)):
+        if name in (canonicalize_name(recipe_file.path.stem), *recipe_file.names):
+            return recipe_file
+    return None
+
+
+def _read_recipe(path: Path) -> Recipe:
+    tables = read_versioned(path)
+    name = tables.get("extends")
+    if isinstance(name, str):
+        included = sorted(each.stem for each in (DATA / "recipes").glob("*.toml"))
+        if not (is_path(name) or name in included):
+            raise BadInput(f"{path} extends '{name}', which is no recipe.", suggest(name, included))
+        base = path.parent / name if is_path(name) else DATA / "recipes" / f"{name}.toml"
+        inherited = read_versioned(base)
+        if "extends" in inherited:
+            raise BadInput(f"{path} extends {base}, which extends another.", "Join those two.")
+        validate(str(base), inherited, Recipe)
+        tables = extended(inherited, base.parent, tables)
+    return validate(str(path), tables, Recipe)
 
 
 def load_recipe_files(path: Path, recipe: Recipe) -> RecipeFile:
@@ -132,7 +170,7 @@ def load_recipe_files(path: Path, recipe: Recipe) -> RecipeFile:
         if build.before:
             script = build.before
             scripts[script] = _read_beside(path, "build.before", script, read_saved_text)
-    follows = tuple(load_toml(_near(path, name), Recipe) for name in recipe.wheel.follows)
+    follows = tuple(_read_recipe(_near(path, name)) for name in recipe.wheel.follows)
     return RecipeFile(path, recipe, patches, scripts, follows)
 
 
@@ -175,6 +213,10 @@ def recipes_of(stack_file: StackFile) -> list[RecipeFile]:
 
 def user_dir(kind: str) -> Path:
     return platformdirs.user_config_path("cuwheels") / kind
+
+
+def drafts_dir() -> Path:
+    return user_dir("drafts")
 
 
 def is_installed_file(path: Path) -> bool:

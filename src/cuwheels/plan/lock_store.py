@@ -3,8 +3,8 @@
 A lock normally lies beside its stack. There are three exceptions:
 
 - A project with `[tool.cuwheels]` keeps all its locks in its own `cuwheels.lock` directory.
-- A recipe from outside the catalog keeps the lock of its requirements beside it. There it can be
-  committed, and cannot collide with that of another recipe of the same name.
+- A recipe of the user's keeps the lock of its requirements beside it. There it can be committed,
+  and cannot collide with that of another recipe of the same name.
 - An installed cuwheels is never written to. Its new locks go to the user's configuration directory.
 """
 
@@ -75,9 +75,9 @@ class LockStore:
         if recipe_file.lock_dir:
             return recipe_file.lock_dir
         is_recipes_lock = name.startswith("python") and name.endswith(f"-{recipe_file.name}")
-        if not is_recipes_lock or is_in_catalog("recipe", recipe_file.path):
+        if not is_recipes_lock or recipe_file.is_included:
             return None
-        if not is_in_catalog("stack", self.stack_file.path):
+        if not (recipe_file.is_draft or is_in_catalog("stack", self.stack_file.path)):
             return None
         beside = recipe_file.path.parent / LOCK_DIR
         if beside.exists() or os.access(beside.parent, os.W_OK):

@@ -1,6 +1,7 @@
 """Resolving a stack's toolchain, torch and recipe requirements into locks."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from cuwheels.context import Context
 from cuwheels.envs.runners.container import registry_digest
-from cuwheels.errors import BadInput
+from cuwheels.errors import BadInput, Unresolvable
 from cuwheels.fetch import conda, pypi
 from cuwheels.model import components
 from cuwheels.model.lock import (
@@ -25,6 +26,7 @@ from cuwheels.model.lock import (
 )
 from cuwheels.model.platforms import HOST_PLATFORM, PRIMARY_PLATFORM, Platform
 from cuwheels.model.stack import check_cuda_major, check_platform
+from cuwheels.model.tags import python_number
 from cuwheels.plan.catalog import DEFAULT_STACK, RecipeFile, StackFile, load_stack
 from cuwheels.plan.lock_store import IMAGE_LOCK, LockStore, python_lock
 from cuwheels.plan.plan import Plan
@@ -47,6 +49,8 @@ class Locker:
     """The wheel from the stack's `torch-recipe`, once it has been built or found."""
     recipe_file: RecipeFile | None = None
     """It may keep some of the locks itself."""
+    is_pinned: bool = True
+    """False for another source than a pin, which need not meet the recipe's `check.requires`."""
 
     @property
     def store(self) -> LockStore:
@@ -79,8 +83,9 @@ class Locker:
         check_platform(self.stack_file.stack, self.platform)
         source = self.stack_file.torch_source(python, self.platform, self.built_torch)
         abi = f"cp{python.replace('.', '')}"
+        number = python_number(python)
         request: Specs = {
-            "python": (f"python {python}.*", f"python_abi {python}.* *_{abi}"),
+            "python": (f"python {number}.*", f"python_abi {number}.* *_{abi}"),
             "torch": self._torch_request(),
         }
         resolve = partial(self._resolve_python, python, source)
@@ -125,7 +130,15 @@ class Locker:
         }
         request |= {group: specs for group, specs in optional.items() if specs}
         resolve = partial(self._resolve_recipe, base, toolchain)
-        return self._read_or_create(python_lock(base.python, recipe_file.name), request, resolve)
+        name = python_lock(base.python, recipe_file.name)
+        if self.is_pinned or self.store.read_or_inherit(name):
+            return self._read_or_create(name, request, resolve)
+        # The pin may need a later torch than this source does. Its own needs are found later.
+        other_name = python_lock(base.python, f"other-{recipe_file.name}")
+        if not self.store.read_or_inherit(other_name):
+            with suppress(Unresolvable):
+                return self._read_or_create(name, request, resolve)
+        return self._read_or_create(other_name, request | {"check": torch}, resolve)
 
     def _torch_request(self) -> tuple[str, ...]:
         """What to lock for torch. If a recipe builds it, that is only its dependencies."""
@@ -175,7 +188,8 @@ class Locker:
         )
 
     def _resolve_recipe(self, base: LockedPython, toolchain: Lock, request: Specs) -> Lock:
-        from_pypi = {group: self._added_to(base, request[group]) for group in ("build", "check")}
+        from_pypi = {"build": self._added_to(base, request["build"])}
+        from_pypi["check"], without_wheels = self._for_checks(base, request["check"])
         from_conda = {}
         if "conda" in request:
             from_conda["build"] = self._from_conda(request["conda"], self.platform)
@@ -187,18 +201,39 @@ class Locker:
             toolkit = toolchain.conda.get("cuda", ())
             pins = [f"{each.name} =={each.version} {each.build}" for each in toolkit]
             from_conda["cuda"] = self._from_conda([*request["cuda-conda"], *pins], PRIMARY_PLATFORM)
-        return Lock(platform=self.platform.name, request=request, pypi=from_pypi, conda=from_conda)
+        return Lock(
+            platform=self.platform.name,
+            request=request,
+            pypi=from_pypi,
+            conda=from_conda,
+            without_wheels=tuple(sorted(without_wheels)) or None,
+        )
 
     def _from_conda(self, specs: Iterable[str], platform: Platform) -> tuple[CondaPackage, ...]:
         return conda.solve(specs, platform, self.stack_file.stack.glibc, self.ctx)
 
-    def _added_to(self, base: LockedPython, specs: tuple[str, ...]) -> tuple[PypiPackage, ...]:
+    def _for_checks(
+        self, base: LockedPython, specs: tuple[str, ...]
+    ) -> tuple[tuple[PypiPackage, ...], set[str]]:
+        """Also name the packages that have no wheel. They are built when they are needed."""
+        without: set[str] = set()
+        while True:
+            try:
+                return self._added_to(base, specs, without), without
+            except Unresolvable as error:
+                if pypi.lacking_wheels(error) <= without:
+                    raise
+                without |= pypi.lacking_wheels(error)
+
+    def _added_to(
+        self, base: LockedPython, specs: tuple[str, ...], without: Iterable[str] = ()
+    ) -> tuple[PypiPackage, ...]:
         """Resolve what `specs` add to `base`. Only a package that they bound may be replaced."""
         requirements = map(Requirement, specs)
         bounded = {canonicalize_name(each.name) for each in requirements if each.specifier}
         keep = [package for package in base.packages if package.name not in bounded - {"torch"}]
         resolved = pypi.resolve(
-            specs, base.python, self.platform, self.ctx, keep, base.torch_source
+            specs, base.python, self.platform, self.ctx, keep, base.torch_source, without=without
         )
         present = base.versions
         return tuple(each for each in resolved if present.get(each.name) != each.version)

@@ -2,13 +2,12 @@
 
 A wheel is untrusted input. It may only name a recipe or stack that the user already has,
 never a path. Of its record, a build uses only the targets, the variant, the build number, the
-Python version and which of the recipe's pins it was.
+Python version, and which of the recipe's pins or of the user's drafts it was.
 """
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -23,11 +22,11 @@ from cuwheels.plan.catalog import (
     DEFAULT_STACK,
     RecipeFile,
     StackFile,
-    load_recipe,
     load_stack,
-    recipe_names,
+    recipe_named,
     stack_names,
 )
+from cuwheels.plan.drafts import draft_behind
 from cuwheels.plan.plan import Plan, make_plan
 from cuwheels.plan.targets import GpuRequest
 from cuwheels.wheel.archive import open_wheel
@@ -52,7 +51,7 @@ def read_origin(path: Path) -> WheelOrigin:
         tags = " ".join(wheel.headers("WHEEL").get_all("Tag", []))
     if record:
         return WheelOrigin(path, name, record.python, record, platform_named(record.platform))
-    abi = re.search(r"-cp3(\d\d)-", tags)
+    abi = re.search(r"-cp3(\d\dt?)-", tags)
     python = f"3.{abi[1]}" if abi else None
     platforms = (each for each in PLATFORMS.values() if f"_{each.machine}" in tags)
     return WheelOrigin(path, name, python, None, next(platforms, None))
@@ -98,10 +97,11 @@ def torch_beside(stack_file: StackFile, python: str, origins: Sequence[WheelOrig
 
 
 def recipe_for(origin: WheelOrigin, given: Sequence[RecipeFile]) -> RecipeFile | None:
-    # The recipe of the same name comes first, so that an unrelated one is rarely even read.
-    names = sorted(recipe_names(), key=lambda name: not origin.name.startswith(name))
-    known = chain(given, map(load_recipe, names))
-    return next((each for each in known if origin.name in each.recipe.wheel_names), None)
+    draft = origin.record and draft_behind(origin.name, origin.record.source)
+    recipe_file = recipe_named(origin.name, [*given, draft] if draft else given)
+    if recipe_file and origin.name in recipe_file.recipe.wheel_names:
+        return recipe_file
+    return None
 
 
 def pin_of_record(record: Record, recipe: Recipe) -> SourceChoice | None:
@@ -115,7 +115,8 @@ def claimed_source(origin: WheelOrigin) -> SourceChoice | None:
     if origin.record is None:
         return None
     source = origin.record.source
-    return SourceChoice(Pin.model_construct(version=source.version), source.label)
+    pin = Pin.model_construct(version=source.version)
+    return SourceChoice(pin, source.label, unfit_patches=origin.record.patches_left_out)
 
 
 def plan_for(

@@ -24,11 +24,12 @@ from cuwheels.model.platforms import ARM, HOST_PLATFORM, Platform
 from cuwheels.model.recipe import Proof, Recipe
 from cuwheels.model.sources import Patch, Pin, SourceChoice
 from cuwheels.model.stack import Stack, check_python_version, check_stack, why_not_compiled
-from cuwheels.plan.catalog import RecipeFile, StackFile
+from cuwheels.plan.catalog import RecipeFile, StackFile, is_in_catalog
 from cuwheels.plan.targets import GpuRequest, TargetChoice, targets_serving
-from cuwheels.util import GIB, first_few
+from cuwheels.util import GIB, first_few, json_digest
 
 ORIN = Arch(8, 7)
+ARM_GPUS = (ORIN, Arch(11, 0), Arch(12, 1))  # with Thor and GB10
 HOPPER = Arch(9, 0)
 HOPPER_ONLY = Arch(9, 0, "a")
 
@@ -66,6 +67,40 @@ class Plan:
     def is_included_pin(self) -> bool:
         """Whether that recipe also comes with cuwheels."""
         return self.recipe_file.is_included and self.is_pinned
+
+    @property
+    def is_chosen_pin(self) -> bool:
+        """Whether someone pinned this source on purpose, unlike a draft's or a working tree."""
+        return self.is_pinned and not (self.recipe_file.is_draft or self.recipe_file.lock_dir)
+
+    @property
+    def requirement(self) -> str | None:
+        """What asks for exactly this source again, if the recipe and --ref cannot."""
+        location = self.source.location
+        if self.recipe_file.lock_dir:
+            return None
+        if location and not (
+            self.recipe_file.is_draft or is_in_catalog("recipe", self.recipe_file.path)
+        ):
+            return None
+        if location:
+            return f"{self.name} @ {location.public}"
+        if self.recipe_file.is_draft:
+            return f"{self.name}=={self.pin.version}"
+        return None
+
+    @property
+    def gpu_request(self) -> GpuRequest | None:
+        """What asks for the same GPUs again."""
+        if self.gpu_origin == "stack":
+            return None
+        return GpuRequest(tuple(self.served_by), self.gpu_origin)
+
+    @property
+    def recipe_digest(self) -> str:
+        """The digest of all in the recipe that bears on the wheel and its checks."""
+        recipe = self.recipe.model_copy(update={"proof": None})
+        return json_digest(repr([recipe, self.patches, self.recipe_file.scripts]))
 
     @property
     def stack(self) -> Stack:
@@ -244,6 +279,14 @@ class Plan:
                 f"Left out as build output: {first_few(list(left_out))}. "
                 "A file that git tracks is always packed."
             )
+        unfit = self.source.unfit_patches
+        if unfit:
+            notes.append(
+                f"Left out, since they do not apply to this source: {', '.join(unfit)}. "
+                "They only save time."
+            )
+        if self.recipe_file.is_draft:
+            notes.append(f"It has no recipe, so one was drafted: {self.recipe_file.path}")
         if not self.stack.nvcc_has_seed:
             notes.append("Reproducibility is unproven: below CUDA 12.9, nvcc has no seed option.")
         return notes
@@ -252,21 +295,26 @@ class Plan:
     def warnings(self) -> list[str]:
         warnings = []
         proof = self.recipe.proof
-        if proof and self.recipe.is_unproven:
-            warnings.append(
-                f"This recipe has never been built in full: {proof.level}. {proof.detail}"
-            )
+        if proof and self.recipe.is_unproven and not self.recipe_file.is_draft:
+            package = f"{self.name} {self.pin.version}"
+            warnings.append(f"{package} has never been built in full. {proof.detail}")
         if self.source.is_shallow:
             warnings.append(
                 "This clone lacks its history, so a whole one would give another version. "
                 "Run `git fetch --unshallow --tags`."
+            )
+        arm_only = [str(gpu) for gpu in self.served_by if gpu.gpu in ARM_GPUS]
+        if arm_only and self.platform != ARM and self.gpu_origin == "--archs":
+            warnings.append(
+                f"GPUs of {' and '.join(arm_only)} come only in Arm machines, and this wheel is "
+                f"for {self.platform.name}. Add --platform {ARM.name}."
             )
         if self.platform == ARM and ORIN in self.served_by:
             warnings.append(
                 "On Orin this wheel needs a JetPack with CUDA 13. JetPack 6 is not served."
             )
         for fault in miscompiles_of_toolkit(self.stack.cuda, self.compiled):
-            warnings.append(f"CUDA {self.stack.cuda} {fault}.")
+            warnings.append(f"A known compiler bug: CUDA {self.stack.cuda} {fault}.")
         return warnings
 
 
@@ -287,7 +335,7 @@ def make_plan(
     toolkit = toolkit or known_toolkit(stack.cuda)
     check_stack(stack, [python], toolkit)
     source = source or recipe_file.source or SourceChoice.of(recipe_file.recipe.pin_for(stack))
-    recipe = recipe_file.recipe.applied(stack, platform, source.pin, variant)
+    recipe = recipe_file.recipe.applied(stack, platform, source, variant)
     recipe = recipe.model_copy(update={"proof": _proof(recipe, source.pin, platform)})
     recipe_file.added_requirements(recipe, stack)  # a recipe that it follows may have no pin
     if recipe.is_torch and not stack.torch_recipe:

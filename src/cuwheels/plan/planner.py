@@ -11,31 +11,35 @@ from cuwheels.context import Context
 from cuwheels.envs.toolkit import ask_toolkit
 from cuwheels.envs.userenv.environment import UserEnv
 from cuwheels.errors import BadInput, CuwheelsError, Unsuited
-from cuwheels.fetch.sources import select_ref, select_tree
 from cuwheels.model.arch import parse_archs
 from cuwheels.model.base import as_version
 from cuwheels.model.platforms import HOST_PLATFORM, Platform
 from cuwheels.model.recipe import ProjectRecipe
 from cuwheels.model.sources import SourceChoice
-from cuwheels.model.stack import check_platform, check_python_version
+from cuwheels.model.stack import check_platform, parse_pythons
 from cuwheels.plan.catalog import (
     DEFAULT_STACK,
     RecipeFile,
     StackFile,
     is_path,
     load_stack,
+    recipe_named,
     recipe_names,
     recipes_of,
     stack_names,
 )
+from cuwheels.plan.fitting import fit_source
 from cuwheels.plan.lock_store import LockStore
+from cuwheels.plan.lookup import find_package, source_for
 from cuwheels.plan.plan import Plan, make_plan
-from cuwheels.plan.source_tree.repository import directory_named, find_recipe
+from cuwheels.plan.proofs import with_remembered_success
+from cuwheels.plan.releases import select_ref, select_tree
 from cuwheels.plan.stacks import (
     cuda_torch_of,
     refuse_old_driver,
     stack_for_driver,
     stack_for_user,
+    stack_for_versions,
     suits_torch,
 )
 from cuwheels.plan.targets import GpuRequest, requested_gpus
@@ -48,7 +52,10 @@ class Request:
     """What to build. Whatever is left empty follows the user's environment, or the defaults."""
 
     recipes: Sequence[str] = ()
+    """Requirements, and files of recipes."""
     stacks: Sequence[str] = ()
+    torch: str | None = None
+    cuda: str | None = None
     pythons: Sequence[str] = ()
     archs: str | None = None
     arch_variable: str | None = None
@@ -71,13 +78,6 @@ class Request:
         (platform,) = self.platforms
         return platform
 
-    @property
-    def is_pinned(self) -> bool:
-        """Whether every source is one that a recipe pins."""
-        return not (self.ref or self.source) and not any(
-            directory_named(each) or split_version(each)[1] for each in self.recipes
-        )
-
 
 @dataclass(frozen=True)
 class Skipped:
@@ -94,7 +94,8 @@ class Skipped:
 
 def plan_named(request: Request, ctx: Context) -> list[Plan]:
     if not request.recipes:
-        raise BadInput("No recipe was named.", f"Choose from: {', '.join(recipe_names())}.")
+        fix = f"Give any requirement, or one of the recipes: {', '.join(recipe_names())}."
+        raise BadInput("No package was named.", fix)
     if request.ref and request.source:
         raise BadInput("--ref and --source both name the source.", "Give only one.")
     if (request.ref or request.source) and len(request.recipes) > 1:
@@ -105,19 +106,38 @@ def plan_named(request: Request, ctx: Context) -> list[Plan]:
 
 
 def _plans_of(argument: str, request: Request, ctx: Context) -> list[Plan]:
-    name, version = split_version(argument)
-    recipe_file = find_recipe(name, ctx)
-    if sum(map(bool, (version, recipe_file.source, request.ref or request.source))) > 1:
+    recipe_file, requirement = find_package(_with_options(argument, request), ctx)
+    has_option = bool(request.ref or request.source)
+    if has_option and not _is_bare_name(argument) and (requirement.specifier or recipe_file.source):
         raise BadInput(f"{argument} names its own source.", "Leave out --ref and --source.")
-    request = with_project_matrix(replace(request, ref=version or request.ref), recipe_file)
+    request = with_project_matrix(request, recipe_file)
     stack_files = _stacks(request, recipe_file)
-    source = named_source(request, recipe_file, ctx)
-    return [
-        plan_one(each, recipe_file, stack_file, python, requested_by(request), ctx, source)
-        for stack_file in stack_files
-        for each in request.per_platform()
-        for python in _pythons(request, stack_file)
-    ]
+    named = recipe_file.source or named_source(request, recipe_file, ctx)
+    plans = []
+    for stack_file in stack_files:
+        source = named or source_for(recipe_file, requirement, stack_file.stack, ctx)
+        for each, python in product(request.per_platform(), _pythons(request, stack_file)):
+            gpus = requested_by(request)
+            plans.append(plan_one(each, recipe_file, stack_file, python, gpus, ctx, source))
+    return plans
+
+
+def _with_options(argument: str, request: Request) -> str:
+    """For a package with no recipe, --ref and --source are only another way to write it."""
+    if not (request.ref or request.source) or not _is_bare_name(argument) or recipe_named(argument):
+        return argument
+    if request.source:
+        return f"{argument} @ {request.source.resolve()}/"
+    if not as_version(str(request.ref)):
+        raise BadInput(
+            f"{argument} has no recipe, so its repository is not known.",
+            f"Name that, as in '{argument} @ git+URL@{request.ref}'.",
+        )
+    return f"{argument}=={request.ref}"
+
+
+def _is_bare_name(argument: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*", argument)) and not argument.endswith(".toml")
 
 
 def named_source(request: Request, recipe_file: RecipeFile, ctx: Context) -> SourceChoice | None:
@@ -129,20 +149,14 @@ def named_source(request: Request, recipe_file: RecipeFile, ctx: Context) -> Sou
     return None
 
 
-def split_version(argument: str) -> tuple[str, str | None]:
-    """Read NAME==VERSION."""
-    match = re.fullmatch(r"\s*([\w.-]+)\s*([<>=!~]=?=?)\s*([^/]*?)\s*", argument)
-    if match and (match[2] != "==" or not as_version(match[3]) or "+" in match[3]):
-        raise BadInput(f"'{argument}' is not one release.", f"Write it like {match[1]}==1.2.3.")
-    return (match[1], match[3]) if match else (argument, None)
-
-
 def with_project_matrix(request: Request, recipe_file: RecipeFile) -> Request:
     """Fill in the stacks and Pythons of `[tool.cuwheels]`, where nothing else names them."""
     recipe = recipe_file.recipe
     if request.user or not isinstance(recipe, ProjectRecipe):
         return request
     stacks = [str(recipe_file.path.parent / s) if is_path(s) else s for s in recipe.stacks]
+    if request.torch or request.cuda:
+        stacks = []
     return replace(
         request, stacks=request.stacks or stacks, pythons=request.pythons or recipe.pythons
     )
@@ -204,6 +218,9 @@ def plan_one(
         each.recipe.applied(stack_file.stack, platform).check_platform(platform)
     if request.driver:
         refuse_old_driver(stack_file, request.driver)
+    stack = stack_file.stack.on(platform)
+    source = source or recipe_file.source or SourceChoice.of(recipe_file.recipe.pin_for(stack))
+    source = fit_source(recipe_file, source, stack, platform, request.variant, ctx)
     lock = LockStore(stack_file, platform, recipe_file).read_or_inherit(platform.toolchain_lock)
     plan = make_plan(
         recipe_file,
@@ -222,10 +239,12 @@ def plan_one(
             f"not {request.driver}.",
             "Name other GPUs, or make a stack with an older toolkit: see `cuwheels lock --help`.",
         )
-    return plan
+    return with_remembered_success(plan, ctx)
 
 
 def _stacks(request: Request, recipe_file: RecipeFile | None = None) -> list[StackFile]:
+    if request.torch or request.cuda:
+        return [_stack_for_versions(request)]
     if request.stacks:
         return _named_stacks(request)
     if request.user:
@@ -235,6 +254,23 @@ def _stacks(request: Request, recipe_file: RecipeFile | None = None) -> list[Sta
     else:
         usual = load_stack(DEFAULT_STACK)
     return [stack_for_driver(usual, request.driver) if request.driver else usual]
+
+
+def _stack_for_versions(request: Request) -> StackFile:
+    if request.stacks:
+        fix = "Give only one, and see that CUWHEELS_STACK is not set."
+        raise BadInput("--stack names the torch and the CUDA, as --torch and --cuda do.", fix)
+    user = request.user
+    if user and request.torch:
+        raise BadInput(f"{user.executable} has its own torch, so --torch cannot apply.", _OMIT)
+    if user:
+        torch = user.packages.get("torch", cuda_torch_of(user).version)
+        stack_file = stack_for_versions(torch, request.cuda, user.python)
+        if not suits_torch(stack_file.stack, cuda_torch_of(user)):
+            raise BadInput(f"The torch in {user.executable} is for another CUDA.", _OMIT)
+        return stack_file
+    python = next(iter(named_pythons(request)), None)
+    return stack_for_versions(request.torch, request.cuda, python)
 
 
 def _named_stacks(request: Request) -> list[StackFile]:
@@ -249,8 +285,7 @@ def _named_stacks(request: Request) -> list[StackFile]:
 
 
 def named_pythons(request: Request) -> list[str]:
-    words = [word for text in request.pythons for word in re.split(r"[,;\s]+", text.strip())]
-    return list(dict.fromkeys(map(check_python_version, words)))
+    return parse_pythons(request.pythons)
 
 
 def _pythons(request: Request, stack_file: StackFile) -> list[str]:

@@ -1,5 +1,6 @@
 """Making a new stack, and finding the one that suits a user's torch or driver."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -31,7 +32,7 @@ from cuwheels.wheel.archive import refuse_browser_name
 
 def new_stack(
     torch: Sequence[str],
-    cuda: str,
+    cuda: str | None,
     pythons: Sequence[str] = (),
     index: str | None = None,
     gpus: Sequence[Arch] = (),
@@ -40,8 +41,8 @@ def new_stack(
 ) -> Stack:
     """Make a stack, or raise if it cannot work. `torch` is a version, or wheel files and URLs."""
     default = load_stack(DEFAULT_STACK).stack
-    fields: dict[str, object] = {"format": 1, "cuda": cuda, "gpus": "8.0"}
-    if all(map(_is_wheel, torch)):
+    fields: dict[str, object] = {"format": 1, "gpus": "8.0"}
+    if all(map(is_wheel, torch)):
         versions, wheel_pythons = zip(*map(_wheel_facts, torch), strict=True)
         if len(set(versions)) > 1:
             raise BadInput("The torch wheels have different versions.", "Give one torch.")
@@ -50,7 +51,12 @@ def new_stack(
         fields["pythons"] = pythons or list(dict.fromkeys(wheel_pythons))
     else:
         fields |= {"torch": _one_version(torch), "pythons": pythons or default.pythons[:1]}
-    fields["torch-index"] = index
+    cuda = (
+        cuda
+        or cuda_in_name(index or "")
+        or _toolkit_for(cuda_of_release(Version(str(fields["torch"]))))
+    )
+    fields |= {"cuda": cuda, "torch-index": index}
     stack = validate("The new stack", fields, Stack)
 
     # 2.12.0+cu126 and nightlies are only on PyTorch's own indexes.
@@ -113,11 +119,15 @@ def _wheel_facts(location: str) -> tuple[str, str]:
         name = None
     if name != "torch":
         raise BadInput(f"{file_name} is not named like a torch wheel.", "Keep its original name.")
-    return str(version), "3." + min(tag.interpreter for tag in tags).removeprefix("cp3")
+    return str(version), "3." + min(tag.abi for tag in tags).removeprefix("cp3")
 
 
-def _is_wheel(text: str) -> bool:
+def is_wheel(text: str) -> bool:
     return text.endswith(".whl") or "://" in text
+
+
+def parse_torch(text: str) -> Version:
+    return Version(_one_version([text]))
 
 
 def _one_version(torch: Sequence[str]) -> str:
@@ -205,9 +215,71 @@ def stack_for_torch(listed: Version, torchs_cuda: str, python: str) -> StackFile
             f"torch {listed} is a build that no public index has.",
             "Make a stack with `cuwheels lock --torch WHEEL --cuda V`, and pass it as --stack.",
         )
-    cuda = default.cuda if same_major else release_of(torchs_cuda)
-    stack = new_stack([str(listed)], cuda, [python])
-    name = stack_name(stack) + (f"-{listed.local}" if listed.local else "")
+    return _unsaved_stack(listed, _toolkit_for(torchs_cuda), python)
+
+
+def _toolkit_for(torchs_cuda: str) -> str:
+    """The default stack's toolkit if torch can take it, since the two then share kernels."""
+    default = load_stack(DEFAULT_STACK).stack
+    if default.cuda_release[0] == Version(torchs_cuda).major:
+        return default.cuda
+    return release_of(torchs_cuda)
+
+
+def stack_for_versions(torch: str | None, cuda: str | None, python: str | None) -> StackFile:
+    """The stack for --torch and --cuda: one that exists, or else one that is not yet written."""
+    default = load_stack(DEFAULT_STACK).stack
+    version = parse_torch(torch or default.torch)
+    python = python or default.pythons[0]
+    if not cuda:
+        return stack_for_torch(version, cuda_of_release(version), python)
+    cuda = cuda_in_name(cuda) or cuda.strip()
+    if cuda in ("12", "13"):
+        version = _build_for_cuda(version, cuda)
+        return stack_for_torch(version, cuda_of_release(version), python)
+    if not re.fullmatch(r"1[23]\.\d+(\.\d+)?", cuda):
+        raise BadInput(f"Cannot build with CUDA '{cuda}'.", "Give 12 or later, as in 12.8 or 13.3.")
+    version = _build_for_cuda(version, cuda)
+    for stack_file in map(load_stack, stack_names()):
+        stack = stack_file.stack
+        has_torch = Version(stack.torch).public == version.public
+        has_cuda = cuda in (stack.cuda, release_of(stack.cuda))
+        if has_torch and has_cuda and not stack.torch_recipe and _takes_same_torch(stack, version):
+            return stack_file
+    return _unsaved_stack(version, cuda, python)
+
+
+def cuda_of_release(torch: Version) -> str:
+    """The CUDA that a torch is built with, by its local tag or else on PyPI."""
+    if torch.local:
+        cuda = cuda_in_name(torch.local)
+    else:
+        cuda = None if torch.is_devrelease else cuda_on_pypi(str(torch))
+    if not cuda:
+        raise BadInput(
+            f"It is not known which CUDA torch {torch} is built with.",
+            "Name that too, as in --cuda 13.0. `cuwheels matrix` lists the known builds.",
+        )
+    return cuda
+
+
+def _build_for_cuda(torch: Version, cuda: str) -> Version:
+    """Take PyPI's torch if it is for that major version of CUDA, or else PyTorch's own build."""
+    major = cuda.partition(".")[0]
+    builds = matching_pairings(torch.public, major, None, None)
+    if torch.local or torch.is_devrelease or not builds or any(each.on_pypi for each in builds):
+        return torch
+    build = next((each for each in builds if each.cuda == release_of(cuda)), builds[-1])
+    return Version(f"{torch}+cu{build.cuda.replace('.', '')}")
+
+
+def _unsaved_stack(torch: Version, cuda: str, python: str) -> StackFile:
+    stack = new_stack([str(torch)], cuda, [python])
+    name = stack_name(stack)
+    on_pypi = cuda_on_pypi(torch.public) or cuda
+    is_distinct = torch.local == stack.cuda_tag and on_pypi[:2] != cuda[:2]
+    if torch.local and not is_distinct:  # PyPI's torch could have a stack of that name
+        name += f"-{torch.local}"
     return StackFile(user_dir("stacks") / f"{name}.toml", stack)
 
 

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from cuwheels.model.listing import IndexEntry, Listing, newest, platforms_in
 from cuwheels.model.platforms import Platform
+from cuwheels.model.tags import python_number
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class Offer:
         if indexes:
             uv["index"] = [{"name": n, "url": url, "explicit": True} for n, url in indexes.items()]
         project_table = {
-            "requires-python": f"=={self.python}.*",
+            "requires-python": f"=={python_number(self.python)}.*",
             "dependencies": [f"{project}=={version}" for project, version in pins.items()],
         }
         return tomli_w.dumps({"project": project_table, "tool": {"uv": uv}}).strip()
@@ -166,7 +167,7 @@ def constraints(offered: list[Offer]) -> str:
 
 
 def _marker(offer: Offer, names_machine: bool) -> str:
-    python = f'python_version == "{offer.python}"'
+    python = f'python_version == "{python_number(offer.python)}"'
     if not names_machine:
         return python
     return f'{python} and platform_machine == "{offer.platform.machine}"'

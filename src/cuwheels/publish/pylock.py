@@ -13,6 +13,7 @@ from typing import Any
 import tomli_w
 
 from cuwheels.model.listing import IndexEntry, Listing
+from cuwheels.model.tags import python_number
 from cuwheels.publish.offers import Offer, possible_offers, wheel_link
 
 Package = dict[str, Any]
@@ -67,7 +68,7 @@ def _pylock(offer: Offer, dependencies: list[Package] | None) -> Pylock:
     lock = {
         "lock-version": "1.0",
         "created-by": "cuwheels",
-        "requires-python": f"=={offer.python}.*",
+        "requires-python": f"=={python_number(offer.python)}.*",
         "environments": [offer.platform.marker],
         "packages": sorted([*ours, *(dependencies or ())], key=itemgetter("name")),
     }

@@ -77,7 +77,7 @@ def diagnose(user: UserEnv, wheels: Sequence[Path], hardware: Hardware, ctx: Con
 
 def check_hardware(hardware: Hardware) -> Iterator[Finding]:
     if not hardware.gpus:
-        message = "No GPU was found, so no package was checked for one."
+        message = "No GPU was found, so the packages were not checked against one."
         yield Finding(Code.NO_KERNEL_IMAGE, message, "Name one, as in --gpu 8.6.", "unknown")
     if not hardware.branch:
         message = "The NVIDIA driver's version is not known, so it was not checked."
@@ -87,7 +87,7 @@ def check_hardware(hardware: Hardware) -> Iterator[Finding]:
 def _check_torch_installs(user: UserEnv, failure: ImportResult | None) -> Iterator[Finding]:
     if user.torch_dir is None:
         message = f"{user.executable} has no torch."
-        yield Finding(Code.TORCH_ABI, message, "Install it, or pass another --env.", "unknown")
+        yield Finding(Code.TORCH_ABI, message, "Pass another --env, or install it.", "unknown")
     elif failure:
         yield import_failure("torch", failure, "Install torch again.")
     torches = [each for name, each in installed_packages(user) if name == "torch"]

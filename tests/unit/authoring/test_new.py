@@ -17,7 +17,7 @@ def test_a_name_is_pinned_by_its_sdists_hash(tmp_path, monkeypatch):
     with serving(tmp_path / "index") as url:
         monkeypatch.setenv("UV_DEFAULT_INDEX", url)
         draft = draft_recipe("Tiny_Ext", None, ctx)
-        with pytest.raises(BadInput, match=r"no sdist of tiny-ext 2\.0"):
+        with pytest.raises(BadInput, match=r"no sdist of tiny-ext==2\.0"):
             draft_recipe("tiny-ext", "2.0", ctx)
     assert draft.name == "tiny-ext"
     assert tomllib.loads(draft.text)["pin"] == [pin]

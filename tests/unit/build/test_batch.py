@@ -105,7 +105,7 @@ class Pretender:
     joined: list = field(default_factory=list)
     outcomes: list = field(default_factory=list)
 
-    def resolve_task(self, plan, options, ctx, services):
+    def resolve_task(self, plan, options, ctx, services, batch):
         if services.scheduler:
             self.joined.append(plan.python)
         if plan.python == self.unresolvable:

@@ -57,7 +57,6 @@ def test_on_another_system_only_the_readers_work(tmp_path):
     ("line", "said"),
     [
         ("biuld xformers", 'Did you mean "build"'),
-        ("plan xformer", "Did you mean 'xformers'"),
         ("plan xformers --stack torch2.12-cu133", "Did you mean 'torch2.12.0-cu133'"),
         ("plan xformers --arch 8.0", "--archs"),
         ("plan xformers --archs", "requires an argument"),
@@ -65,18 +64,17 @@ def test_on_another_system_only_the_readers_work(tmp_path):
         ("plan xformers --python 3.1", "3.10 or later"),
         ("plan flash-attn --variant inferenc", "Did you mean 'inference'"),
         ("plan directory/", "has no setup.py or pyproject.toml"),
-        ("plan xformers>=0.0.30", "Write it like xformers==1.2.3"),
         ("plan xformers==0.0.35 --ref main", "names its own source"),
         ("plan xformers --driver 1240", "not a driver's version"),
         ("plan xformers --driver 550 --stack torch2.12.0-cu133", "needs driver 580, not 550"),
-        ("plan --project directory", "has no uv.lock"),
+        ("plan --project directory", "No file in"),
         ("plan --project nowhere", "does not exist"),
         ("build xformers --write", "--project"),
         ("build xformers --quick", "needs an environment"),
         ("build xformers -v -q", "opposites"),
         ("plan text.whl/x.toml", "Not a directory"),
         ("plan xformers --source nowhere", "nowhere"),
-        ("build", "No recipe was named"),
+        ("build", "No package was named"),
         ("build xformers --jobs many", "--jobs"),
         ("build xformers --memory lots", "is not a size"),
         ("build xformers --time-limit soon", "--time-limit"),
@@ -130,7 +128,7 @@ def test_a_bad_share_or_time_is_refused(option):
     assert "Write it like" in result.stderr
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["matrix"], ["build", "nonesuch", "--json"]])
+@pytest.mark.parametrize("arguments", [["--help"], ["matrix"], ["build", "no such", "--json"]])
 def test_a_closed_pipe_is_no_crash(arguments):
     reading, writing = os.pipe()
     os.close(reading)

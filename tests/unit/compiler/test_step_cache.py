@@ -35,7 +35,7 @@ def test_no_changed_byte_gives_other_files(at, flipped):
 )
 def test_only_an_included_pins_results_serve_other_packages(tmp_path, writer, reader, is_served):
     def cache(machine, owner):
-        remote = RemoteCache(open_remote(str(tmp_path / "shared"), "write", True), print)
+        remote = RemoteCache(open_remote(str(tmp_path / "shared"), "write"), print)
         return StepCache(tmp_path / machine, remote, owner=owner)
 
     put(first := cache("first", writer))
@@ -46,7 +46,7 @@ def test_only_an_included_pins_results_serve_other_packages(tmp_path, writer, re
 
 def test_one_remotes_results_are_not_used_for_another(tmp_path):
     def cache(location):
-        remote = RemoteCache(open_remote(str(tmp_path / location), "read", True), print)
+        remote = RemoteCache(open_remote(str(tmp_path / location), "read"), print)
         return StepCache(tmp_path / "own", remote)
 
     DirectoryStore(tmp_path / "doubted").write(NAME, ENTRY)

@@ -99,7 +99,7 @@ def test_a_download_that_is_cut_short_is_retried(tmp_path, checkout, monkeypatch
     ("cuts", "change", "message"),
     [
         (3, {}, "Could not download"),
-        (0, {"sdist-sha256": "0" * 64}, "but the recipe pins 0000"),
+        (0, {"sdist-sha256": "0" * 64}, "but 0{64} is pinned"),
         (0, {"version": "2.0"}, "no sdist of tiny-ext 2.0"),
     ],
 )

@@ -2,6 +2,7 @@ import pytest
 from support.commands import in_process
 from support.projects import assert_locks_name_no_url, copy_stack
 
+from cuwheels import util
 from cuwheels.cache import Cache
 from cuwheels.context import Context
 from cuwheels.errors import BadInput
@@ -57,5 +58,6 @@ def test_a_change_to_any_of_our_own_files_makes_a_wheel_out_of_date(tmp_path, mo
     plan = make_plan(load_recipe("xformers"), load_stack(DEFAULT_STACK))
     build = resolve.resolve_plan(plan, Context(Cache(tmp_path)))
     before = build.inputs_digest()
-    monkeypatch.setattr(resolve, "file_digest", lambda p: p.name == name or file_digest(p))
+    monkeypatch.setattr(util, "file_digest", lambda p: p.name == name or file_digest(p))
+    monkeypatch.setattr(resolve, "code_digest", util.code_digest.__wrapped__)
     assert build.inputs_digest() != before

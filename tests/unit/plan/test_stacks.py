@@ -26,7 +26,8 @@ from cuwheels.plan.stacks import new_stack
         ("--torch 2.7.1 --cuda 11.8", "bad value for 'cuda'"),
         ("--torch newest --cuda 13.3", "neither one version nor"),
         ("--torch numpy-2.0-py3-none-any.whl --cuda 13.3", "not named like a torch wheel"),
-        ("--torch 2.13.0", "needs both --torch and --cuda"),
+        ("--cuda 13.3", "needs --torch"),
+        ("--torch 2.99.0", "not known which CUDA"),
         ("--torch 2.12.0 --cuda 13.3 --python 3.11", "is already a stack"),
     ],
 )

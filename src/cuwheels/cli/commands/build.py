@@ -21,14 +21,17 @@ from cuwheels.cli.build_output import describe_outcome, outcome_row, pins_in_wor
 from cuwheels.cli.display import Display, display_for
 from cuwheels.cli.output import show, show_error, show_json, show_table
 from cuwheels.cli.plan_flags import DEFAULT_PLAN_FLAGS, PlanFlags
-from cuwheels.cli.plan_output import describe_project, project_in_words
+from cuwheels.cli.plan_output import decision_in_words, describe_project, project_heading
+from cuwheels.cli.project_flags import DEFAULT_PROJECT_FLAGS, ProjectFlags
 from cuwheels.context import Context
 from cuwheels.envs.runners.workspace import Workspace
 from cuwheels.envs.userenv.environment import active_python
 from cuwheels.errors import BadInput, CuwheelsError
 from cuwheels.plan.planner import plan_all, plan_named
-from cuwheels.user.project.pins import require_listing
-from cuwheels.user.project.planning import ProjectPlan, plan_project
+from cuwheels.user.project.pip_pins import lines_for_pip
+from cuwheels.user.project.planning import ProjectPlan
+from cuwheels.user.project.uv_pins import lines_for_uv
+from cuwheels.user.project.write import require_listing, write_pins
 
 # An option, what it does, and the options that cannot go with it.
 _CONFLICTS = {
@@ -49,7 +52,7 @@ def build(
     *recipes: options.RecipesArgument,
     plan_flags: PlanFlags = DEFAULT_PLAN_FLAGS,
     every_recipe: options.AllOption = False,
-    project: options.ProjectOption = None,
+    project_flags: ProjectFlags = DEFAULT_PROJECT_FLAGS,
     write: Annotated[
         bool,
         Parameter(
@@ -88,6 +91,7 @@ def build(
     quiet: options.QuietOption = False,
     json: options.JsonOption = False,
 ) -> int:
+    project = project_flags.project
     rehearse = rehearse or sample is not None
     _refuse_together(
         {
@@ -113,7 +117,7 @@ def build(
         ctx = build_flags.context(display)
         request = plan_flags.request(recipes)
         settings = replace(
-            build_flags.build_options(request),
+            build_flags.build_options(),
             mode=mode_for(rehearse, quick, part),
             sample=sample,
             shard=part,
@@ -124,24 +128,51 @@ def build(
         )
         if every_recipe:
             return _build_all(plan_all(request, ctx), settings, ctx, display, json)
-        project_plan = None
+        if project:
+            with display:
+                planned = project_flags.plan(request, ctx)
+            settings = replace(settings, out=build_flags.out or planned.wheelhouse)
+            return _build_project(planned, settings, write, ctx, display, json)
         with display:
-            if project:
-                project_plan = plan_project(project, request, ctx)
-                _announce_project(project_plan, write, display)
-                settings = replace(settings, out=build_flags.out or project_plan.wheelhouse)
-            if project_plan:
-                plans = project_plan.plans
-            else:
-                plans = plan_named(request, ctx)
+            plans = plan_named(request, ctx)
             outcomes = build_batch(plans, settings, ctx, partial(_show_result, display, json))
-    answer = {"ok": True, "builds": list(map(describe_outcome, outcomes))}
-    if project_plan:
-        pinned = _pin_wheels(project_plan, wheels_of(outcomes), write, json)
-        answer["project"] = describe_project(project_plan) | pinned
     if json:
-        show_json(answer)
+        show_json({"ok": True, "builds": list(map(describe_outcome, outcomes))})
     return 0
+
+
+def _build_project(
+    planned: ProjectPlan,
+    settings: BuildOptions,
+    write: bool,
+    ctx: Context,
+    display: Display,
+    json: bool,
+) -> int:
+    """Build and pin all that can be, even if one package fails."""
+    if write:
+        require_listing(planned.project)
+    with display:
+        display.note(project_heading(planned))
+        for decision in planned.decisions:
+            is_warning = decision.is_doubtful or decision.action == "failed"
+            tell = display.warning if is_warning else display.note
+            tell(decision_in_words(decision))
+        report = partial(_show_result, display, json)
+        outcomes = build_batch(planned.plans, settings, ctx, report, keep_going=True)
+    failed = [each.package.name for each in planned.decisions if each.action == "failed"]
+    failed += [outcome.recipe for outcome in outcomes if outcome.error]
+    succeeded = [outcome for outcome in outcomes if outcome.recipe not in failed]
+    pinned = _pin_wheels(planned, wheels_of(succeeded), write, json)
+    if json:
+        builds = list(map(describe_outcome, outcomes))
+        show_json(
+            {"ok": not failed, "builds": builds, "project": describe_project(planned) | pinned}
+        )
+    if failed:
+        names = ", ".join(dict.fromkeys(failed))
+        show_error(CuwheelsError(f"Not built: {names}.", "Mend that, or leave it out with --skip."))
+    return 1 if failed else 0
 
 
 def _build_all(
@@ -169,19 +200,11 @@ def _build_all(
 
 
 def _show_result(display: Display, json: bool, outcome: Outcome) -> None:
-    if outcome.plan and outcome.result and not json:
-        with display.paused():
+    with display.paused():
+        if outcome.error:
+            show_error(outcome.error)
+        elif outcome.plan and outcome.result and not json:
             show(result_in_words(outcome.plan, outcome.result))
-
-
-def _announce_project(planned: ProjectPlan, write: bool, display: Display) -> None:
-    if write:
-        require_listing(planned.project)
-    for line in project_in_words(planned):
-        if "NOT BUILT" in line:
-            display.warning(line)
-        else:
-            display.note(line)
 
 
 def _pin_wheels(
@@ -191,12 +214,12 @@ def _pin_wheels(
     if not wheels:
         return {}
     pins = planned.pins_for(wheels)
-    written = list(map(str, pins.write())) if write else []
+    written = list(map(str, write_pins(pins))) if write else []
     if write and not json:
         show(f"\nEdited {' and '.join(written)}. Now {pins.next_step}.")
     elif not json:
         show(f"\n{pins_in_words(pins)}")
-    return {"uv_lines": pins.for_uv(), "pip_lines": pins.for_pip(), "written": written}
+    return {"uv_lines": lines_for_uv(pins), "pip_lines": lines_for_pip(pins), "written": written}
 
 
 def _active_python(option: str) -> str:

@@ -14,7 +14,7 @@ from cuwheels.cli.display import Display
 from cuwheels.cli.output import show, show_json
 from cuwheels.context import Context
 from cuwheels.errors import BadInput
-from cuwheels.plan.source_tree.repository import find_recipe
+from cuwheels.plan.lookup import find_recipe
 from cuwheels.user.gpu_kit.pack import make_kit
 
 

@@ -21,10 +21,10 @@ from cuwheels.envs.runners.runner import RunnerName
 from cuwheels.errors import BadInput
 from cuwheels.model.arch import parse_archs
 from cuwheels.model.platforms import parse_platforms
-from cuwheels.model.stack import check_python_version
-from cuwheels.plan.catalog import StackFile, load_stack
-from cuwheels.plan.source_tree.repository import find_recipe
-from cuwheels.plan.stacks import new_stack, place_stack
+from cuwheels.model.stack import parse_pythons
+from cuwheels.plan.catalog import load_stack
+from cuwheels.plan.lookup import find_recipe
+from cuwheels.plan.stacks import is_wheel, new_stack, place_stack, stack_for_versions
 
 
 def lock(
@@ -34,13 +34,17 @@ def lock(
         Parameter(help="The stack to lock. With --torch, the name or file of the new one."),
     ] = None,
     python: Annotated[
-        tuple[str, ...], Parameter(help="Python versions.", consume_multiple=True)
+        tuple[str, ...],
+        Parameter(help="Python versions, such as 3.12,3.13.", consume_multiple=True),
     ] = (),
     torch: Annotated[
         tuple[str, ...],
         Parameter(help="Make a new stack for this version, or these wheel files or URLs."),
     ] = (),
-    cuda: Annotated[str | None, Parameter(help="The new stack's toolkit, such as 13.3.")] = None,
+    cuda: Annotated[
+        str | None,
+        Parameter(help="The new stack's toolkit, such as 13.3. By default, one that suits torch."),
+    ] = None,
     torch_index: Annotated[str | None, Parameter(help="Its index for torch, if not PyPI.")] = None,
     archs: Annotated[str | None, Parameter(help="The GPUs that it serves.")] = None,
     gcc: Annotated[str | None, Parameter(help="Its gcc version.")] = None,
@@ -53,20 +57,20 @@ def lock(
         ),
     ] = "auto",
 ) -> None:
-    pythons = tuple(map(check_python_version, python))
+    pythons = parse_pythons(python)
     platforms = parse_platforms(platform)
-    stack_file: StackFile | None
-    if torch and cuda:
-        if archs:
-            gpus = parse_archs(archs, machine.gpu_capabilities)
-        else:
-            gpus = ()
+    stack_file = load_stack(stack) if stack and not torch else None
+    is_plain = len(torch) == 1 and not any(
+        [cuda, stack, torch_index, archs, gcc, is_wheel(torch[0])]
+    )
+    if is_plain:
+        stack_file = stack_for_versions(torch[0], None, next(iter(pythons), None))
+    elif torch:
+        gpus = parse_archs(archs, machine.gpu_capabilities) if archs else ()
         made = new_stack(torch, cuda, pythons, torch_index, gpus, gcc, platforms)
         stack_file = place_stack(made, stack)
-    elif torch or cuda or torch_index or archs or gcc:
-        raise BadInput("A new stack needs both --torch and --cuda.", "See `cuwheels matrix`.")
-    else:
-        stack_file = load_stack(stack) if stack else None
+    elif cuda or torch_index or archs or gcc:
+        raise BadInput("A new stack needs --torch.", "`cuwheels matrix` lists the known builds.")
     with_image = runner in ("auto", "container")
     with Display() as display:
         ctx = Context(events=display)

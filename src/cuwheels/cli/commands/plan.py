@@ -19,6 +19,7 @@ from cuwheels.cli.plan_output import (
     plan_notes,
     project_in_words,
 )
+from cuwheels.cli.project_flags import DEFAULT_PROJECT_FLAGS, ProjectFlags
 from cuwheels.context import Context
 from cuwheels.errors import BadInput
 from cuwheels.plan.plan import Plan
@@ -32,14 +33,14 @@ def plan(
     *recipes: options.RecipesArgument,
     plan_flags: PlanFlags = DEFAULT_PLAN_FLAGS,
     every_recipe: options.AllOption = False,
-    project: options.ProjectOption = None,
+    project_flags: ProjectFlags = DEFAULT_PROJECT_FLAGS,
     unpublished: Annotated[
         str | None, Parameter(help="Leave out what this destination of `publish` already has.")
     ] = None,
     shard_hours: options.ShardHoursOption = 3,
     json: options.JsonOption = False,
-) -> None:
-    if every_recipe and (recipes or plan_flags.env or project):
+) -> int:
+    if every_recipe and (recipes or plan_flags.env or project_flags.project):
         fix = "Name no recipe, --env or --project."
         raise BadInput("--all plans every recipe of a stack.", fix)
     request = plan_flags.request(recipes)
@@ -47,10 +48,8 @@ def plan(
     skipped: list[Skipped] = []
     with Display() as display:
         ctx = Context(events=display)
-        if project:
-            from cuwheels.user.project.planning import plan_project  # slow to import
-
-            project_plan = plan_project(project, request, ctx)
+        if project_flags.project:
+            project_plan = project_flags.plan(request, ctx)
             plans = project_plan.plans
         elif every_recipe:
             plans, skipped = plan_suitable(request, ctx)
@@ -60,6 +59,7 @@ def plan(
             from cuwheels.publish.upload import not_yet_published  # slow to import
 
             plans = not_yet_published(plans, unpublished, display)
+    exit_code = 1 if project_plan and project_plan.has_failure else 0
     if json:
         answer: dict[str, object] = {
             "builds": [describe_plan(each) | estimates(each, ctx) for each in plans],
@@ -69,15 +69,16 @@ def plan(
         if project_plan:
             answer["project"] = describe_project(project_plan)
         show_json(answer)
-        return
+        return exit_code
     if project_plan:
         show("\n".join(project_in_words(project_plan)))
     for skip in skipped:
         show(str(skip))
-    if not plans:
+    if not plans and not exit_code:
         show("There is nothing to build.")
     for each in plans:
         show_plan(each, ctx)
+    return exit_code
 
 
 def _describe_skipped(skipped: Skipped) -> dict[str, str]:
@@ -94,7 +95,7 @@ def show_plan(plan: Plan, ctx: Context) -> None:
     if plan.platform.is_cross:
         show(f"  Platform: {plan.platform.name}, as a cross build. Its checks run under QEMU.")
     show(f"  Source: {source_of(plan)}")
-    show(f"  GPUs from {plan.gpus_from}:")
+    show(f"  GPUs from {plan.gpus_from}, and the code that each will run:")
     rows = []
     for gpu, target in plan.served_by.items():
         code = code_name(target, plan) if target else "not served"
@@ -110,7 +111,7 @@ def show_plan(plan: Plan, ctx: Context) -> None:
         show(f"  To download besides the source: {size}, for {', '.join(downloads)}")
     limits = ctx.limits
     memory = plan.recipe.cost.step_memory_gib
-    show(f"  Memory: up to {memory:g} GiB a step, of {limits.memory / GIB:.1f} GiB")
+    show(f"  Memory: up to {memory:g} GiB a compiler, with {limits.memory / GIB:.1f} GiB free")
     at_once = plan.steps_at_once(limits)
     if at_once < limits.cores:
         show(f"  Memory limits the speed: at worst {at_once} of {limits.cores} cores can work.")

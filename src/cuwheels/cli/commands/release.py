@@ -49,7 +49,7 @@ def release(
         destination = replace(pages.destination(to, site, dry_run), takes_results=compile_results)
         result = release_wheels(
             request,
-            build_flags.build_options(request),
+            build_flags.build_options(),
             destination,
             rules,
             build_flags.context(display),

@@ -16,7 +16,7 @@ from cuwheels.cli.output import show_json, show_report
 from cuwheels.context import Context
 from cuwheels.errors import BadInput
 from cuwheels.model.findings import errors_in
-from cuwheels.plan.source_tree.repository import find_recipe
+from cuwheels.plan.lookup import find_recipe
 
 
 def verify(

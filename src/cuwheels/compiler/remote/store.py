@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from queue import Queue
@@ -36,8 +36,8 @@ class Remote:
     location: str
     store: Store | StaticCopy
     writable: bool
-    writes_beside_packs: bool = False
-    """A published site is only read, unless the user asks to write."""
+    is_asked_to_write: bool = False
+    """Without this, a published site is only read."""
     has_only_packs: bool = False
 
     @property
@@ -47,9 +47,13 @@ class Remote:
             return without_logins(self.location).rstrip("/")
         return str(Path(self.location).expanduser().resolve())
 
+    def for_unpinned_sources(self) -> "Remote":
+        """Its writers are trusted, so these write only if the user asks for it."""
+        return replace(self, writable=self.is_asked_to_write)
 
-def open_remote(location: str, access: str | None, is_pinned_source: bool) -> Remote:
-    """Open a shared cache. Its writers are trusted, so by default only pinned sources write."""
+
+def open_remote(location: str, access: str | None) -> Remote:
+    """Open a shared cache."""
     hosted = hosted_repository(location)
     if hosted:
         service, repository = hosted
@@ -61,8 +65,7 @@ def open_remote(location: str, access: str | None, is_pinned_source: bool) -> Re
         remote = Remote(location, StaticCopy(location), writable=False)
         fix = "Leave out --remote-access, or give the directory or bucket that it serves."
     else:
-        writable = access == "write" if access else is_pinned_source
-        return Remote(location, _open_store(location), writable, access == "write")
+        return Remote(location, _open_store(location), access != "read", access == "write")
     if access == "write":
         raise BadInput(f"{without_logins(location)} can only be read.", fix)
     return remote
@@ -176,7 +179,7 @@ class RemoteCache:
     def _write(self, name: str, content: Content, replace: bool) -> bool:
         store = self.remote.store
         assert not isinstance(store, StaticCopy)
-        if not self.remote.writes_beside_packs and self._packs.has_index():
+        if not self.remote.is_asked_to_write and self._packs.has_index():
             return True
         with suppress(Forbidden):
             if not replace and store.size(name) is not None:

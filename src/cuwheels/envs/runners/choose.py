@@ -46,7 +46,7 @@ class _Candidates:
         # A blocked registry can take minutes to say so, and the sandbox gives the same bytes.
         if name == "auto" and self._pull_failed_lately():
             starters = dict(reversed(starters.items()))
-            remarks.append(" The container comes second, since its image lately failed to arrive.")
+            remarks.append(" The container's image failed to download recently.")
         if name == "image" or is_in_image():
             starters["image"] = self._image
         for candidate, start in starters.items():

@@ -14,46 +14,37 @@ from cuwheels.model.base import validate
 from cuwheels.model.lock import LOCK_DIR
 from cuwheels.model.recipe import ProjectRecipe
 from cuwheels.model.sources import SourceChoice, TreePin
-from cuwheels.plan.catalog import RecipeFile, load_recipe, load_recipe_files
-from cuwheels.plan.source_tree.draft import settings_for
+from cuwheels.plan.catalog import RecipeFile, load_recipe_files
+from cuwheels.plan.source_tree.draft import settings_for, takes_version_from_git
 from cuwheels.plan.source_tree.history import has_changes, read_history
+from cuwheels.plan.source_tree.metadata import NO_VERSION
 from cuwheels.plan.source_tree.survey import Survey, survey
 from cuwheels.plan.text_files import read_toml
 
 SETTINGS_FILE = "pyproject.toml"
 
 
-def directory_named(argument: str) -> Path | None:
-    """Return the directory that an argument names. A bare word is always a recipe's name."""
-    path = Path(argument.strip()).expanduser()
-    if path.name == SETTINGS_FILE:
-        return path.parent.resolve()
-    is_path = "/" in argument or argument.strip() in (".", "..")
-    return path.resolve() if is_path and path.is_dir() else None
+def own_settings(root: Path) -> object:
+    """The `[tool.cuwheels]` of the package in a directory, or None."""
+    path = root / SETTINGS_FILE
+    if not path.exists():
+        return None
+    return read_toml(path).get("tool", {}).get("cuwheels")
 
 
-def find_recipe(argument: str, ctx: Context) -> RecipeFile:
-    """Load a recipe by its name or file, or that of the package in a directory."""
-    root = directory_named(argument)
-    if root:
-        return _project_recipe(root, ctx)
-    return load_recipe(argument)
-
-
-def _project_recipe(root: Path, ctx: Context) -> RecipeFile:
+def project_recipe(root: Path, ctx: Context) -> RecipeFile:
     require_project(root)
     path = root / SETTINGS_FILE
     found = survey(root)
-    if path.exists():
-        settings = read_toml(path).get("tool", {}).get("cuwheels", {})
-    else:
+    settings = own_settings(root)
+    if settings is None:
         settings = {}
     if not isinstance(settings, dict) or "pin" in settings:
         raise BadInput(
             f"{path}: tool.cuwheels must be a table, with no pin.",
             "The source is this directory. docs/how-to/your-extension.md has an example.",
         )
-    name = settings.get("name") or found.name
+    name = settings.get("name") or found.metadata.name
     if not name:
         raise BadInput(f"No package name was found in {root}.", _add_to(path, 'name = "my-ext"'))
     name = canonicalize_name(str(name))
@@ -70,10 +61,14 @@ def _source(
     tree = read_tree(root)
     history = read_history(root, name)
     digest = pack_tree(tree, ctx)
-    version = found.version
+    version = found.metadata.version
     if version_file:
         version = version_in(stored_path(digest, ctx), str(version_file))
-    elif history and history.releases and (_takes_version_from_git(found) or not version):
+    elif (
+        history
+        and history.releases
+        and (takes_version_from_git(found) or version in (None, NO_VERSION))
+    ):
         version = str(max(history.tagged_releases or history.releases))
     if not version:
         fix = _add_to(root / SETTINGS_FILE, 'version-file = "path/to/it"')
@@ -89,14 +84,8 @@ def _source(
     return SourceChoice(pin, label, tuple(tree.left_out), root, is_shallow)
 
 
-def _takes_version_from_git(found: Survey) -> bool:
-    return any(canonicalize_name(r).startswith("setuptools-scm") for r in found.build_requires)
-
-
 def _drafted_tables(found: Survey) -> dict[str, Any]:
     tables: dict[str, Any] = {}
-    if _takes_version_from_git(found):  # the build gets no .git
-        tables = {"build": {"env": {"SETUPTOOLS_SCM_PRETEND_VERSION": "${version}"}}}
     for setting in settings_for(found):
         table = tables
         for name in setting.table.split("."):

@@ -1,154 +1,118 @@
 """Reading a package's build files, without running any of them."""
 
-import ast
-import configparser
 import re
-import tomllib
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
-from email.parser import HeaderParser
 from pathlib import Path
-from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from cuwheels.context import Context
 from cuwheels.fetch.local_tree import read_tree
+from cuwheels.fetch.unpack import unpacked
+from cuwheels.plan.source_tree.metadata import NOT_PACKAGED, Metadata, read_metadata, read_text
 
-_VERSION = r"""(?:\A\s*|\bversion\W*=\s*["']|^__version__\W*=\s*["'])(\d[\w.!]*)"""
-# Directories whose files are not what gets built and installed.
-_NOT_PACKAGED = {"test", "tests", "docs", "examples", "benchmarks", "tools", "scripts"}
 _VENDORED = {"third_party", "3rdparty", "thirdparty"}
 _COMPILED = (".cu", ".c", ".cc", ".cpp", ".cxx")
+_HEADERS = (".h", ".hpp", ".cuh")
 
 
 @dataclass(frozen=True)
 class Survey:
-    name: str | None
-    version: str | None
-    version_file: str | None
-    repository: str | None
-    build_requires: list[str]
-    requires: list[str] | None
-    """None if only running the build would tell."""
+    metadata: Metadata
     variables: list[str]
     """The names in capitals that the build's scripts quote, which may be of variables."""
     imports: list[str]
     """The modules that setup.py imports."""
+    package_imports: list[str]
+    """The modules that the package's own Python files always import."""
     headers: list[str]
     """What the package's own C, C++ and CUDA files include."""
     uses_cmake: bool
     cmake_options: dict[str, bool]
     """Each with whether it is off by default."""
     has_fixed_targets: bool
+    asks_for_a_gpu: bool
     uses_torch: bool
     forces_old_cxx: bool
     builds_extensions: bool
+    is_extension: bool
+    """Whether its build runs nvcc, or compiles against torch."""
     has_sources: bool
     kernel_files: int
+    names_kernel_files: bool
+    """Whether its scripts name CUDA files, which may lie above its directory."""
+
+
+def survey_archive(archive: Path, subdirectory: str, ctx: Context) -> Survey:
+    """Survey a stored source. Its file's name says what it holds, so once is enough."""
+
+    def read() -> Survey:
+        with unpacked(archive, ctx, subdirectory) as tree:
+            return survey(tree)
+
+    return ctx.cache.remembered(["survey", archive.name, subdirectory], Survey, read)
 
 
 def survey(tree: Path) -> Survey:
-    setup = _read(tree / "setup.py")
-    info = HeaderParser().parsestr(_read(tree / "PKG-INFO"))
-    pyproject: dict[str, Any] = {}
-    with suppress(tomllib.TOMLDecodeError):  # the build will say so
-        pyproject = tomllib.loads(_read(tree / "pyproject.toml"))
-    project = pyproject.get("project", {})
-    config = configparser.RawConfigParser(strict=False)
-    with suppress(configparser.Error):
-        config.read_string(_read(tree / "setup.cfg"))
-    files = [p for p in read_tree(tree).files if p.relative_to(tree).parts[0] not in _NOT_PACKAGED]
+    metadata = read_metadata(tree)
+    setup = read_text(tree / "setup.py")
+    files = [p for p in read_tree(tree).files if p.relative_to(tree).parts[0] not in NOT_PACKAGED]
     first_party = [path for path in files if _VENDORED.isdisjoint(path.relative_to(tree).parts)]
-    stated = {path: _first(_VERSION, _read(path)) for path in _version_files(tree)}
-    versions = {path: version for path, version in stated.items() if version}
-    links = "\n".join([*info.get_all("Project-URL", []), info.get("Home-page", "")])
-    build_requires = pyproject.get("build-system", {}).get("requires", [])
     imports = _unique(r"(?m)^\s*(?:from|import) (\w+)", setup)
-    scripts = "\n".join([setup, *(_read(p) for name in imports for p in tree.glob(f"{name}/*.py"))])
-    cmake_lists = [path for path in first_party if path.name == "CMakeLists.txt"]
-    calls_cmake = re.search(r"""["']cmake["']|scikit.build""", " ".join([scripts, *build_requires]))
-    uses_cmake = bool(cmake_lists and calls_cmake)
-    cmake = "\n".join(map(_read, cmake_lists)) if uses_cmake else ""
-    code = (
-        _read(path) for path in first_party if path.suffix in (*_COMPILED, ".h", ".hpp", ".cuh")
+    imported = (
+        path for name in imports for path in [*tree.glob(f"{name}/*.py"), tree / f"{name}.py"]
     )
-    requires = info.get_all("Requires-Dist") or _requirements(tree, setup, project)
+    scripts = "\n".join([setup, *map(read_text, imported)])
+    build = " ".join([scripts, *metadata.build_requires])
+    cmake_lists = [path for path in first_party if path.name == "CMakeLists.txt"]
+    uses_cmake = bool(cmake_lists and re.search(r"""["']cmake["']|scikit.build""", build))
+    cmake = "\n".join(map(read_text, cmake_lists)) if uses_cmake else ""
+    options = re.findall(r'option\(\s*(\w+)\s+"[^"]*"\s+([^\s)]+)', cmake)
+    code = [path for path in first_party if path.suffix in (*_COMPILED, *_HEADERS)]
+    modules = [p for p in first_party if p.suffix == ".py" and p.with_name("__init__.py").exists()]
+    kernel_files = sum(path.suffix == ".cu" for path in first_party)
+    builds_extensions = not setup or bool(re.search("Extension|ext_modules|cmdclass", scripts))
+    headers = _found_in(code, r'#\s*include\s*[<"]([^>"]+)')
+    includes_torch = any(header.startswith(("torch/", "ATen/")) for header in headers)
+    finds_torch = bool(re.search(r"cpp_extension|find_package\(\s*Torch", scripts + cmake))
+    compiles_against_torch = bool(re.search("(CUDA|Cpp)Extension", scripts))
+    compiles_against_torch |= includes_torch and finds_torch
+    calls_nvcc = kernel_files > 0 and (uses_cmake or bool(re.search("nvcc|meson", build)))
     return Survey(
-        name=info.get("Name")
-        or project.get("name")
-        or config.get("metadata", "name", fallback=None)
-        or _first(r"""\bsetup\(\s*name\s*=\s*["']([\w.-]+)""", setup)
-        or _first(r"""^PACKAGE_NAME\s*=\s*["']([\w.-]+)""", setup),
-        version=info.get("Version")
-        or project.get("version")
-        or next(iter(versions.values()), None),
-        version_file=next((str(path.relative_to(tree)) for path in versions), None),
-        repository=_first(r"(https://git(?:hub|lab)\.com/[\w.-]+/[\w.-]+)", links),
-        build_requires=without_torch(build_requires),
-        requires=None if requires is None else without_torch(requires),
+        metadata=metadata,
         variables=_unique(r"""["']([A-Z][A-Z0-9]*_[A-Z0-9_]+)["']""", scripts),
         imports=imports,
-        headers=sorted({h for text in code for h in _unique(r'#\s*include\s*[<"]([^>"]+)', text)}),
+        package_imports=_found_in(modules, r"(?m)^(?:from|import) (\w+)"),
+        headers=headers,
         uses_cmake=uses_cmake,
-        cmake_options={
-            name: default == "OFF"
-            for name, default in re.findall(r'option\(\s*(\w+)\s+"[^"]*"\s+([^\s)]+)', cmake)
-        },
+        cmake_options={name: default == "OFF" for name, default in options},
         has_fixed_targets="arch=compute_" in scripts,
-        uses_torch="torch" in " ".join([scripts, *build_requires, *(requires or ())]),
+        asks_for_a_gpu=bool(re.search(r"cuda\.(is_available|get_device_capability)", scripts)),
+        uses_torch="torch" in " ".join([build, *always_required(metadata.requires or ())]),
         forces_old_cxx=bool(re.search(r"-std=c\+\+1[47]", scripts)),
-        builds_extensions=not setup or bool(re.search("Extension|ext_modules|cmdclass", scripts)),
+        builds_extensions=builds_extensions,
+        is_extension=builds_extensions and (compiles_against_torch or calls_nvcc),
         has_sources=any(path.suffix in _COMPILED for path in first_party),
-        kernel_files=sum(path.suffix == ".cu" for path in first_party),
+        kernel_files=kernel_files,
+        names_kernel_files=bool(re.search(r"""\.cu["']""", scripts)),
     )
+
+
+def always_required(requirements: Iterable[str]) -> list[str]:
+    """Drop whatever only an extra needs."""
+    return [text for text in requirements if "extra" not in str(Requirement(text).marker)]
 
 
 def without_torch(requirements: Iterable[str]) -> list[str]:
-    """Drop torch, which the stack decides, and whatever only an extra needs."""
-    kept = []
-    for text in requirements:
-        with suppress(InvalidRequirement):
-            requirement = Requirement(text)
-            is_extra = "extra" in str(requirement.marker)
-            if canonicalize_name(requirement.name) != "torch" and not is_extra:
-                kept.append(str(requirement))
-    return kept
+    """Also drop torch, which the stack decides."""
+    kept = map(Requirement, always_required(requirements))
+    return [str(each) for each in kept if canonicalize_name(each.name) != "torch"]
 
 
-def _version_files(tree: Path) -> list[Path]:
-    roots = [*tree.glob("*/__init__.py"), *tree.glob("src/*/__init__.py")]
-    inits = sorted(path for path in roots if path.parent.name not in _NOT_PACKAGED)
-    modules = [path.with_name("version.py") for path in inits]
-    return [tree / "version.txt", *inits, *modules, tree / "pyproject.toml", tree / "setup.py"]
-
-
-def _requirements(tree: Path, setup: str, project: dict[str, Any]) -> list[str] | None:
-    """Those that are written out. What setup.py computes is not guessed."""
-    if project and "dependencies" not in project.get("dynamic", ()):
-        return list(project.get("dependencies", ()))
-    for listing in tree.glob("*.egg-info/requires.txt"):
-        return _read(listing).partition("\n[")[0].splitlines()
-    try:
-        keywords = (node for node in ast.walk(ast.parse(setup)) if isinstance(node, ast.keyword))
-        given = next((each.value for each in keywords if each.arg == "install_requires"), None)
-        if not given:
-            return []
-        return [str(text) for text in ast.literal_eval(given)]
-    except (SyntaxError, ValueError, TypeError):
-        return None
-
-
-def _read(path: Path) -> str:
-    if not path.is_file():
-        return ""
-    return path.read_text(encoding="utf-8-sig", errors="replace")
-
-
-def _first(pattern: str, text: str) -> str | None:
-    match = re.search(pattern, text, re.MULTILINE)
-    return match[1] if match else None
+def _found_in(files: Iterable[Path], pattern: str) -> list[str]:
+    return sorted({found for path in files for found in re.findall(pattern, read_text(path))})
 
 
 def _unique(pattern: str, text: str) -> list[str]:

@@ -93,12 +93,19 @@ def ci_jobs(
 
 def publish_arguments(plans: list[Plan]) -> list[str]:
     """What `publish` has to be told about the wheels of these plans."""
-    words = {f"--recipe={argument_for('recipe', plan.recipe_file.path)}" for plan in plans}
+    words = {f"--recipe={_recipe_argument(plan)}" for plan in plans}
     words |= {f"--stack={argument_for('stack', plan.stack_file.path)}" for plan in plans}
     is_partial = any(plan.gpu_origin != "stack" for plan in plans)
     if is_partial:
         return [*sorted(words), "--allow-partial"]
     return sorted(words)
+
+
+def _recipe_argument(plan: Plan) -> str:
+    """A draft is on this machine alone, so another makes it again from the requirement."""
+    if plan.requirement and plan.recipe_file.is_draft:
+        return plan.requirement
+    return argument_for("recipe", plan.recipe_file.path)
 
 
 def _shards_for(plan: Plan, limits: ResourceLimits, hours: float) -> int:
@@ -125,7 +132,7 @@ def _job(plans: list[Plan], request: Request) -> CiJob:
         "variant": plan.variant,
         "build-number": plan.build_number,
     }
-    if not plan.is_pinned or (request.ref and plan.source.label):
+    if not plan.requirement and (not plan.is_pinned or (request.ref and plan.source.label)):
         # By its commit, so that every job builds the same one even if a branch moves.
         if request.source:
             ref = None
@@ -139,5 +146,5 @@ def _job(plans: list[Plan], request: Request) -> CiJob:
         platform=plan.platform.name,
         stack=plan.stack_file.name,
         python=pythons,
-        arguments=[argument_for("recipe", plan.recipe_file.path), *arguments],
+        arguments=[plan.requirement or argument_for("recipe", plan.recipe_file.path), *arguments],
     )

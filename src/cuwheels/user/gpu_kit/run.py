@@ -37,7 +37,7 @@ print("\\n" + json.dumps(found))
 
 def probe(kit: dict[str, Any]) -> dict[str, Any]:
     """Describe this machine, or stop if the kit is not for it."""
-    python = "{}.{}".format(*sys.version_info)
+    python = "{}.{}".format(*sys.version_info) + sys.abiflags
     if (python, platform.machine()) != (kit["python"], kit["machine"]):
         needed = f"Python {kit['python']} on {kit['machine']}"
         sys.exit(f"This kit needs {needed}, not {python} on {platform.machine()}.")

@@ -1,207 +1,207 @@
-"""Reading what a project asks for: uv.lock, pylock.toml, pyproject.toml or requirements.txt."""
+"""Finding the file that says what a project installs, and the Python that it is for."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from packaging.markers import Marker
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
-from packaging.version import Version
-from pip_requirements_parser import InstallationError, RequirementsFile
+import tomlkit
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from tomlkit.exceptions import TOMLKitError
 
-from cuwheels.errors import BadInput
-from cuwheels.model.platforms import Platform
-from cuwheels.model.tags import marker_holds
-from cuwheels.plan.text_files import read_saved_text, read_toml
+from cuwheels.context import Context
+from cuwheels.errors import BadInput, FetchFailed
+from cuwheels.fetch.pypi import run_uv
+from cuwheels.model.tags import python_number
+from cuwheels.plan.source_tree.metadata import read_metadata
+from cuwheels.plan.text_files import read_saved_text
 
 PYPROJECT = "pyproject.toml"
 REQUIREMENTS = "requirements.txt"
-_TORCHS_INDEX = re.compile(r"/(cu\d{3}|cpu)/?$")
+UV_LOCK = "uv.lock"
+POETRY_LOCK = "poetry.lock"
+# The locks that are not read, each with the command that writes one that is.
+UNREAD_LOCKS = {
+    "pdm.lock": "pdm export -o requirements.txt",
+    "Pipfile.lock": "pipenv requirements > requirements.txt",
+    "Pipfile": "pipenv requirements > requirements.txt",
+    "pixi.lock": "pixi workspace export conda-environment environment.yml",
+    "pixi.toml": "pixi workspace export conda-environment environment.yml",
+}
+Kind = Literal["uv", "pylock", "poetry", "requirements", "conda", "setup"]
 
 
 @dataclass(frozen=True)
-class LockedPackage:
-    name: str
-    version: Version
-    has_wheels: bool
-    markers: tuple[Marker, ...] = ()
-    """It is for the environments that match any of these; with none, for all."""
-    is_from_index: bool = True
-
-
-@dataclass
 class Project:
+    kind: Kind
     file: Path
-    """What was read: a lock if there is one."""
+    """What is read: a lock if there is one."""
+    directory: Path
+    """Where its installer would run. In a workspace, that of the member."""
     listing: Path | None = None
-    """The file that people edit."""
-    locked: list[LockedPackage] = field(default_factory=list)
-    requirements: list[Requirement] = field(default_factory=list)
-    constraints: list[Requirement] = field(default_factory=list)
-    torch_index: str | None = None
-    requires_python: SpecifierSet = field(default_factory=SpecifierSet)
+    """The file in which wheels can be pinned."""
+    members: tuple[Path, ...] = ()
+    """The directories of a uv workspace, with its root first."""
+
+    @property
+    def own_directories(self) -> tuple[Path, ...]:
+        return (self.directory, *self.members)
 
     @property
     def pinned_python(self) -> str | None:
         """The Python in `.python-version`, or else that of the project's `.venv`."""
         places = {".python-version": r"^[a-z@-]*", ".venv/pyvenv.cfg": r"^version\w* *= *"}
         for name, before in places.items():
-            path = self.file.parent / name
-            text = ""
-            if path.is_file():
-                text = read_saved_text(path).decode(errors="replace")
-            found = re.search(rf"(?m){before}(3\.\d+)", text)
-            if found:
-                return found[1]
+            for path in (self.directory / name, self.file.parent / name):
+                text = read_project_text(path) if path.is_file() else ""
+                found = re.search(rf"(?m){before}(3\.\d+)[.\d]*(t\b|\+freethreaded)?", text)
+                if found:
+                    return f"{found[1]}t" if found[2] else found[1]
+        return None
+
+    def allowed_patch(self, python: str) -> str | None:
+        """A whole version of that Python, such as 3.12.4, that the project allows."""
+        files = [each / PYPROJECT for each in self.own_directories if self.kind in ("uv", "poetry")]
+        rules = [_requires_python(path) for path in files if path.is_file()]
+        for patch in (99, *range(30)):
+            version = f"{python_number(python)}.{patch}"
+            if all(any(version in each for each in alternatives) for alternatives in rules):
+                return f"{version}t" if python.endswith("t") else version
         return None
 
 
-def read_project(path: Path) -> Project:
-    """Read a directory's lock and listing, or the one file that `path` names."""
-    path = path.expanduser().absolute()
+def find_project(path: Path, ctx: Context) -> Project:
+    """Take the file that `path` names, or the one in that directory that an installer would."""
+    path = path.expanduser().resolve() if path.is_dir() else path.expanduser().absolute()
     if not path.exists():
         raise BadInput(f"{path} does not exist.", "Give --project a directory or a file.")
-    directory = path if path.is_dir() else path.parent
-    if path.is_dir():
-        locks = (path / name for name in ("uv.lock", "pylock.toml"))
-        lock = next(filter(Path.is_file, locks), None)
-        listing = _listing_in(directory, lock)
-    elif path.name == "uv.lock" or path.name.startswith("pylock."):
-        lock = path
-        listing = _listing_in(directory, path)
-    else:
-        lock = None
-        listing = path
-    file = lock or listing
-    if not file:
-        raise BadInput(
-            f"{directory} has no uv.lock, pylock.toml, requirements.txt, or {PYPROJECT} with "
-            "dependencies.",
-            "Give --project the path of the file that lists your packages.",
-        )
-    project = Project(file, listing)
-    if listing:
-        with _reading(listing):
-            if listing.suffix.lower() == ".toml":
-                _add_pyproject(project, listing)
-            else:
-                _add_requirements(project, listing)
-    if lock:
-        with _reading(lock):
-            _add_lock(project, lock)
-    return project
+    file = _file_in(path) if path.is_dir() else path.parent.resolve() / path.name
+    directory = file.parent
+    if file.name in UNREAD_LOCKS:
+        fix = f"Run `{UNREAD_LOCKS[file.name]}`, and give --project that file."
+        raise BadInput(f"cuwheels does not read {file}.", fix)
+    if file.name.startswith("pylock."):
+        listings = (directory / name for name in (PYPROJECT, REQUIREMENTS))
+        return Project("pylock", file, directory, next(filter(_lists_packages, listings), None))
+    if file.name == POETRY_LOCK:
+        return Project("poetry", file, directory)
+    if file.suffix.lower() in (".yml", ".yaml"):
+        return Project("conda", file, directory)
+    if file.name in ("setup.py", "setup.cfg"):
+        _refuse_computed(file)
+        return Project("setup", file, directory)
+    if file.name in (UV_LOCK, PYPROJECT):
+        return _uv_project(directory, ctx)
+    if file.suffix in (".toml", ".lock", ".json") and not file.name.startswith("requirements"):
+        raise BadInput(f"cuwheels does not read {file}.", _WHAT_IS_READ)
+    if directory.name == "requirements":  # its paths start where pip is run
+        directory = directory.parent
+    return Project("requirements", file, directory, file)
 
 
-def applies(marker: Marker | None, python: str, platform: Platform) -> bool:
-    """Whether a marker can hold on the platform. One that picks an extra or a group always can."""
-    if re.search(r"\b(extras?|dependency_groups)\b", str(marker)):
-        return True
-    return marker_holds(marker, python, platform.machine)
+_WHAT_IS_READ = (
+    "Give --project a uv.lock, pylock.toml, poetry.lock, pyproject.toml, environment.yml, setup.py "
+    "or a file of requirements."
+)
 
 
-def requirements_file(path: Path) -> Any:
-    return RequirementsFile.from_file(str(path), include_nested=True)
-
-
-def _listing_in(directory: Path, lock: Path | None) -> Path | None:
-    pyproject = directory / PYPROJECT
-    requirements = directory / REQUIREMENTS
-    if pyproject.is_file():
-        with _reading(pyproject):
-            if _declared(read_toml(pyproject)) or (lock and lock.name == "uv.lock"):
-                return pyproject
-    return requirements if requirements.is_file() else None
-
-
-def _declared(pyproject: dict[str, Any]) -> list[str]:
-    """Its dependencies, with those of every extra and group."""
-    table = pyproject.get("project", {})
-    groups = [table.get("dependencies", []), *table.get("optional-dependencies", {}).values()]
-    groups += pyproject.get("dependency-groups", {}).values()
-    return [text for group in groups for text in group if isinstance(text, str)]
-
-
-def _add_pyproject(project: Project, path: Path) -> None:
-    pyproject = read_toml(path)
-    table = pyproject.get("project", {})
-    uv = pyproject.get("tool", {}).get("uv", {})
-    sources = {
-        canonicalize_name(name): given if isinstance(given, list) else [given]
-        for name, given in uv.get("sources", {}).items()
-    }
-    elsewhere = {name for name, given in sources.items() if not any("index" in s for s in given)}
-    elsewhere.add(canonicalize_name(table.get("name", "")))
-    declared = map(Requirement, _declared(pyproject))
-    project.requirements = [r for r in declared if canonicalize_name(r.name) not in elsewhere]
-    project.constraints = list(map(Requirement, uv.get("constraint-dependencies", ())))
-    project.requires_python = SpecifierSet(table.get("requires-python", ""))
-    named = {source.get("index") for source in sources.get(canonicalize_name("torch"), ())}
-    indexes = [i for i in uv.get("index", ()) if i.get("name") in named or not i.get("explicit")]
-    urls = [*(index["url"] for index in indexes), *uv.get("extra-index-url", ())]
-    project.torch_index = _torchs_index(urls)
-
-
-def _add_requirements(project: Project, path: Path) -> None:
-    parsed = requirements_file(path)
-    for bad in parsed.invalid_lines:
-        where = f"{bad.filename}, line {bad.line_number}"
-        raise BadInput(f"{where}: {bad.error_message.strip()}", "Correct that line.")
-    for line in parsed.requirements:
-        if line.req:
-            requirement = Requirement(str(line.req))
-            if line.link:  # as in git+URL#egg=NAME
-                requirement.url = line.link.url
-                requirement.specifier = SpecifierSet()
-            requirement.marker = Marker(str(line.marker)) if line.marker else None
-            if line.is_constraint:
-                listed = project.constraints
-            else:
-                listed = project.requirements
-            listed.append(requirement)
-    given = [line.options for line in parsed.options]
-    urls = [url for o in given for url in (o.get("index_url"), *o.get("extra_index_urls", ()))]
-    project.torch_index = _torchs_index(list(filter(None, urls)))
-
-
-def _torchs_index(urls: list[str]) -> str | None:
-    """Of the indexes that are named like PyTorch's, one for CUDA if there is any."""
-    return min(filter(_TORCHS_INDEX.search, urls), key=lambda url: "/cpu" in url, default=None)
-
-
-def _add_lock(project: Project, path: Path) -> None:
-    lock = read_toml(path)
-    project.requires_python &= SpecifierSet(lock.get("requires-python", ""))
-    for package in lock["package" if path.name == "uv.lock" else "packages"]:
-        if "version" not in package:  # a directory whose version is dynamic
-            continue
-        markers = package.get("resolution-markers") or filter(None, [package.get("marker")])
-        if "source" in package:
-            is_from_index = "registry" in package["source"]
-        else:
-            is_from_index = package.keys().isdisjoint({"vcs", "directory", "archive"})
-        project.locked.append(
-            LockedPackage(
-                canonicalize_name(package["name"]),
-                Version(package["version"]),
-                bool(package.get("wheels")),
-                tuple(map(Marker, markers)),
-                is_from_index,
-            )
-        )
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def read_pyproject(path: Path) -> tomlkit.TOMLDocument:
+    """Read it with its comments. tomllib would refuse TOML 1.1, which uv takes."""
     try:
-        yield
-    except (InstallationError, ValueError, LookupError, TypeError, AttributeError) as error:
-        if isinstance(error, KeyError):
-            reason = f"it has no {error}"
-        else:
-            reason = str(error).strip()
-        raise BadInput(f"{path} cannot be read: {reason}", "Correct that file.") from None
+        return tomlkit.parse(read_project_text(path))
+    except (TOMLKitError, RecursionError) as error:
+        raise BadInput(f"{path}: {error}.", "Save it as valid TOML in UTF-8.") from None
+
+
+def read_project_text(path: Path) -> str:
+    try:
+        return read_saved_text(path).decode(errors="surrogateescape")
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}.", "Check that it is the right file.") from None
+
+
+def table_at(document: Any, *keys: str) -> dict[str, Any]:
+    """The table below those keys. If there is none, an empty one that belongs to nothing."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document if isinstance(document, dict) else {}
+
+
+def _file_in(directory: Path) -> Path:
+    names = [UV_LOCK, "pylock.toml", POETRY_LOCK, *UNREAD_LOCKS]
+    if _lists_packages(directory / PYPROJECT):
+        names.append(PYPROJECT)
+    names += [REQUIREMENTS, "environment.yml", "environment.yaml"]
+    if (directory / PYPROJECT).is_file():
+        document = read_pyproject(directory / PYPROJECT)
+        if {"project", "dependency-groups"} & {*document} or table_at(document, "tool", "poetry"):
+            names.append(PYPROJECT)
+    for name in [*names, "setup.py"]:
+        if (directory / name).is_file():
+            return directory / name
+    raise BadInput(f"No file in {directory} lists the packages of a project.", _WHAT_IS_READ)
+
+
+def _lists_packages(path: Path) -> bool:
+    if path.name != PYPROJECT or not path.is_file():
+        return path.is_file()
+    document = read_pyproject(path)
+    project = table_at(document, "project")
+    if "dependencies" in project.get("dynamic", ()):
+        return read_metadata(path.parent).requires is not None
+    is_workspace = "workspace" in table_at(document, "tool", "uv")
+    return is_workspace or bool(project.get("dependencies") or project.get("optional-dependencies"))
+
+
+def _uv_project(directory: Path, ctx: Context) -> Project:
+    path = directory / PYPROJECT
+    document = read_pyproject(path)
+    if table_at(document, "tool", "poetry", "dependencies") and not (directory / UV_LOCK).exists():
+        if (directory / POETRY_LOCK).exists():
+            return Project("poetry", directory / POETRY_LOCK, directory)
+        raise BadInput(f"{path} is Poetry's, and has no lock.", "Run `poetry lock` first.")
+
+    def ask(*words: str) -> list[Path]:
+        try:
+            answer = run_uv([*words, "--no-config"], ctx, group="workspace", directory=directory)
+        except FetchFailed as failure:
+            raise BadInput(failure.message, f"Correct {path}.") from None
+        return list(map(Path, answer.splitlines()))
+
+    (root,) = ask("dir")
+    members = tuple(dict.fromkeys([root, *ask("list", "--paths")]))
+    lock = root / UV_LOCK
+    if lock.exists():
+        return Project("uv", lock, directory, root / PYPROJECT, members)
+    if "dependencies" in table_at(document, "project").get("dynamic", ()):
+        _refuse_computed(path)
+    return Project("uv", path, directory, root / PYPROJECT, members)
+
+
+def _refuse_computed(path: Path) -> None:
+    if read_metadata(path.parent).requires is None:
+        raise BadInput(
+            f"Only running the build would tell what {path} requires.",
+            "Give --project a lock, or the file of requirements that it reads.",
+        )
+
+
+def _requires_python(path: Path) -> list[SpecifierSet]:
+    """The alternatives that it allows. Only Poetry can have several."""
+    document = read_pyproject(path)
+    text = table_at(document, "project").get("requires-python")
+    texts = [str(text)]
+    if text is None:
+        text = str(table_at(document, "tool", "poetry", "dependencies").get("python", ""))
+        texts = list(map(_from_poetry, text.split("||")))
+    try:
+        return list(map(SpecifierSet, texts))
+    except InvalidSpecifier:
+        fix = "Write it as `requires-python` under [project], as in >=3.10."
+        raise BadInput(f"{path} asks for Python '{text}'.", fix) from None
+
+
+def _from_poetry(constraint: str) -> str:
+    """Poetry writes ^3.10 for >=3.10, and ~3.10 or 3.10 for ==3.10.*."""
+    constraint = re.sub(r"(?<=\d) +(?=[<>!=])", ",", constraint.strip().replace("^", ">="))
+    return re.sub(r"^~?(3\.\d+)[.\d*]*$", r"==\1.*", constraint).removeprefix("*")

@@ -99,7 +99,7 @@ def test_a_server_that_ignores_range_sends_a_pack_once(site, results):
         assert read_back(url, results) == results
         assert asked.count((".pack", False)) == 1
         asked.clear()
-        reader = RemoteCache(open_remote(url, None, True), print)
+        reader = RemoteCache(open_remote(url, None), print)
         assert all(map(reader.download, names(results)))
         reader.close(0)
     assert asked == [(".zst", False), (".pack", True), (".pack", False)]
@@ -123,7 +123,7 @@ def test_a_redirect_is_followed_once_and_again_when_it_expires(site, results):
         return True
 
     with serving(site, with_ranges(redirect)) as url:
-        reader = RemoteCache(open_remote(url, None, True), print)
+        reader = RemoteCache(open_remote(url, None), print)
         assert all(map(reader.download, names(results)))
         assert len(redirects) == 1
         expired.add("1")
@@ -141,7 +141,7 @@ def test_an_index_that_could_not_be_read_is_asked_for_again(site, results, monke
         return is_down
 
     with serving(site, with_ranges(fail_once)) as url:
-        reader = RemoteCache(open_remote(url, None, True), print)
+        reader = RemoteCache(open_remote(url, None), print)
         assert reader.download(names(results)[0]) is None
         assert reader.download(names(results)[0])
 
@@ -189,9 +189,7 @@ def test_an_entry_is_checked_against_its_key_and_kept(site, results, tmp_path):
     pack.write_bytes(b"x" * 100 + pack.read_bytes()[100:])
     notes = []
     (first, second, *_) = results
-    cache = StepCache(
-        tmp_path / "own", RemoteCache(open_remote(str(site), "read", True), notes.append)
-    )
+    cache = StepCache(tmp_path / "own", RemoteCache(open_remote(str(site), "read"), notes.append))
     assert get(cache, first) is None
     assert "damaged entry" in notes[0]
     assert get(cache, second) == results[second]
@@ -203,11 +201,11 @@ def test_an_entry_is_checked_against_its_key_and_kept(site, results, tmp_path):
 def test_a_published_directory_is_written_only_on_request(
     site, results, tmp_path, access, is_written
 ):
-    shared = RemoteCache(open_remote(str(site), access, True), print)
+    shared = RemoteCache(open_remote(str(site), access), print)
     put(StepCache(tmp_path / "own", shared))
     shared.close(30)
     assert (site / NAME).exists() == is_written
-    other = StepCache(tmp_path / "other", RemoteCache(open_remote(str(site), "read", True), print))
+    other = StepCache(tmp_path / "other", RemoteCache(open_remote(str(site), "read"), print))
     assert get(other) == (FILES if is_written else None)
 
 
@@ -238,7 +236,7 @@ def test_packs_spill_into_further_directories(tmp_path, monkeypatch):
 def test_a_service_is_read_by_its_download_addresses(location, api, address, monkeypatch):
     monkeypatch.delenv("HF_ENDPOINT", raising=False)
     monkeypatch.setenv("GITHUB_API_URL", api)
-    store = remote.open_remote(location, None, True).store
+    store = remote.open_remote(location, None).store
     assert store.address(INDEX_FILES[0]) == f"{address}compile-results/index.zst"
 
 
@@ -252,5 +250,5 @@ def test_a_service_is_read_by_its_download_addresses(location, api, address, mon
 )
 def test_a_bad_location_gets_a_next_step(location, access, advice):
     with pytest.raises(BadInput) as failure:
-        open_remote(location, access, True)
+        open_remote(location, access)
     assert advice in failure.value.fix

@@ -41,7 +41,8 @@ def test_a_stalled_store_is_left_alone(monkeypatch, tmp_path):
     [(None, True, True), (None, False, False), ("read", True, False), ("write", False, True)],
 )
 def test_only_a_pinned_source_writes_unless_told_otherwise(access, is_pinned, writes):
-    assert open_remote("directory", access, is_pinned).writable == writes
+    remote = open_remote("directory", access)
+    assert (remote if is_pinned else remote.for_unpinned_sources()).writable == writes
 
 
 class Flaky(DirectoryStore):
@@ -104,16 +105,16 @@ def test_a_static_copy_is_read_after_any_number_of_misses(tmp_path, handler):
         return get(cache)
 
     with serving(tmp_path / "site", handler) as url:
-        copy = open_remote(f"{url}/cache/", None, True)
+        copy = open_remote(f"{url}/cache/", None)
         assert machine("b", copy.store, after_misses, copy.writable) == (FILES, "")
 
 
 def test_a_static_copy_that_refuses_everything_may_need_a_login(tmp_path):
     with serving(tmp_path, LikeABucket) as url:
-        store = open_remote(url, None, True).store
+        store = open_remote(url, None).store
         assert "needs a login" in machines(tmp_path)("a", store, get, False)[1]
 
 
 def test_a_static_copy_cannot_be_written():
     with pytest.raises(BadInput, match=r"^https://example\.invalid can only be read"):
-        open_remote("https://me:secret@example.invalid", "write", True)
+        open_remote("https://me:secret@example.invalid", "write")

@@ -30,7 +30,7 @@ def settings(tree, files):
 
 def test_a_tree_is_read_without_running_it(tmp_path):
     write_files(tmp_path, FILES)
-    found = survey(tmp_path)
+    found = survey(tmp_path).metadata
     assert found.name == "my-ext"
     assert found.version == "2.1"
     assert found.version_file == "my_ext/__init__.py"
@@ -67,7 +67,7 @@ def test_cmake_gets_its_targets_and_its_switch_for_cuda(tmp_path):
 @pytest.mark.parametrize(
     "setup",
     [
-        'needs = []\nsetup(install_requires=needs, keywords=["pytorch", "scatter"])',
+        'needs = []\nneeds += more()\nsetup(install_requires=needs, keywords=["scatter"])',
         'setup(install_requires=open("requirements.txt").read().split())',
     ],
 )

@@ -1,69 +1,63 @@
 import pytest
 from support.trees import write_files
 
+from cuwheels.context import Context
 from cuwheels.errors import BadInput
-from cuwheels.user.project.files import read_project
+from cuwheels.user.project.files import find_project
 
-REQUIREMENTS = """\
-# Training
---extra-index-url https://download.pytorch.org/whl/cu126
--r base.txt
--e .
-Flash_Attn>=2.8 ; sys_platform == "linux"  # slow to build
-torch==2.12.0 \\
-    --hash=sha256:{}
-""".format("0" * 64)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_requirements_are_read_as_pip_reads_them(tmp_path, encoding, newline):
-    (tmp_path / "requirements.txt").write_text(REQUIREMENTS, encoding, newline=newline)
-    write_files(tmp_path, {"base.txt": "-c limits.txt\nnumpy", "limits.txt": "numpy<3"})
-    project = read_project(tmp_path)
-    assert sorted(map(str, project.requirements)) == [
-        'Flash_Attn>=2.8; sys_platform == "linux"',
-        "numpy",
-        "torch==2.12.0",
-    ]
-    assert list(map(str, project.constraints)) == ["numpy<3"]
-    assert project.torch_index == "https://download.pytorch.org/whl/cu126"
-
-
-def test_a_pyproject_gives_its_extras_groups_and_torchs_index(tmp_path):
-    pyproject = """
-    [project]
-    name = "app"
-    dependencies = ["torch", "mine"]
-    optional-dependencies.fast = ["flash-attn", "app[other]"]
-    [dependency-groups]
-    dev = ["pytest", { include-group = "lint" }]
-    [tool.uv.sources]
-    torch = { index = "cuda" }
-    mine = { path = "../mine" }
-    [[tool.uv.index]]
-    name = "cuda"
-    url = "https://download.pytorch.org/whl/cu130"
-    explicit = true
-    """
-    write_files(tmp_path, {"pyproject.toml": pyproject, ".python-version": "3.13.2\n"})
-    project = read_project(tmp_path)
-    assert [each.name for each in project.requirements] == ["torch", "flash-attn", "pytest"]
-    assert project.torch_index.endswith("/cu130")
-    assert project.pinned_python == "3.13"
+HEAD = '[project]\nname = "app"\nversion = "1"\n'
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "said"),
+    ("files", "read"),
     [
-        ("requirements.txt", "numpy\ntorch=2.12\n", "requirements.txt, line 2"),
-        ("requirements.txt", "-r gone.txt\n", "gone.txt"),
-        ("pyproject.toml", '[project]\ndependencies = ["torch 2"]', "pyproject.toml cannot be"),
-        ("uv.lock", "version = 1", "it has no 'package'"),
-        ("uv.lock", "<<<<<<< HEAD", "uv.lock"),
+        (
+            {"pyproject.toml": HEAD + 'dependencies = ["a"]', "requirements.txt": ""},
+            "pyproject.toml",
+        ),
+        (
+            {"pyproject.toml": HEAD + "[dependency-groups]\ndev = []", "requirements.txt": ""},
+            "requirements.txt",
+        ),
+        (
+            {
+                "pyproject.toml": HEAD + 'dynamic = ["dependencies"]',
+                "setup.py": "setup(**a)",
+                "requirements.txt": "",
+            },
+            "requirements.txt",
+        ),
+        ({"pyproject.toml": HEAD + 'dependencies = ["a"]', "poetry.lock": ""}, "poetry.lock"),
+        ({"environment.yml": "", "setup.py": ""}, "environment.yml"),
     ],
 )
-def test_a_broken_file_is_named(tmp_path, name, text, said):
-    write_files(tmp_path, {name: text})
+def test_a_directory_stands_for_the_file_that_its_installer_reads(tmp_path, files, read):
+    write_files(tmp_path, files)
+    assert find_project(tmp_path, Context()).file == tmp_path / read
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        ({"pdm.lock": "", "pyproject.toml": HEAD}, "does not read .*pdm.lock"),
+        (
+            {"pyproject.toml": '[tool.poetry.dependencies]\ntorch = "*"'},
+            "Poetry's, and has no lock",
+        ),
+        ({"setup.py": "setup(install_requires=read())"}, "Only running the build"),
+        ({"pyproject.toml": "<<<<<<< HEAD"}, "pyproject.toml: "),
+        ({"README": ""}, "No file in"),
+    ],
+)
+def test_what_is_not_understood_is_refused_by_name(tmp_path, files, said):
+    write_files(tmp_path, files)
     with pytest.raises(BadInput, match=said):
-        read_project(tmp_path)
+        find_project(tmp_path, Context())
+
+
+@pytest.mark.parametrize(
+    ("text", "python"), [("3.13.2\n", "3.13"), ("cpython@3.11", "3.11"), ("3.14.0t", "3.14t")]
+)
+def test_the_pinned_python(tmp_path, text, python):
+    write_files(tmp_path, {"requirements.txt": "", ".python-version": text})
+    assert find_project(tmp_path, Context()).pinned_python == python

@@ -6,16 +6,19 @@ from packaging.requirements import Requirement
 from support.trees import write_files
 from support.wheels import made_up_wheel
 
+from cuwheels.context import Context
 from cuwheels.errors import BadInput
 from cuwheels.model.platforms import PRIMARY_PLATFORM
-from cuwheels.user.project.files import read_project
+from cuwheels.user.project.files import find_project
 from cuwheels.user.project.pins import WheelPins
+from cuwheels.user.project.write import write_pins
 from cuwheels.util import file_digest
 
 VERSION = "1.0+torch2.12.0.cu133"
 PYPROJECT = """\
 [project]
 name = "app"  # ours
+version = "1"
 dependencies = ["torch", "my_ext"]
 
 [[tool.uv.index]]  # the company's
@@ -25,7 +28,7 @@ url = "https://example.invalid/simple"
 
 def write(directory, version=VERSION):
     wheel = made_up_wheel(directory / "wheelhouse" / version[-5:], "my_ext", version, None)
-    WheelPins(read_project(directory), [wheel], ["3.12"], PRIMARY_PLATFORM).write()
+    write_pins(WheelPins(find_project(directory, Context()), [wheel], ["3.12"], PRIMARY_PLATFORM))
     return wheel
 
 
@@ -56,7 +59,7 @@ def test_requirements_change_only_where_they_name_the_package(tmp_path, newline)
     links = "--find-links wheelhouse/cu133  # cuwheels"
     texts = {
         "requirements.txt": f"# Ours\n-r more.txt\n{links}\n",
-        "more.txt": f"My_Ext[a]=={VERSION}  # why\nnumpy\n",
+        "more.txt": f"my-ext[a]=={VERSION}  # why\nnumpy\n",
     }
     for name, text in texts.items():
         assert (tmp_path / name).read_bytes().decode() == text.replace("\n", newline)
@@ -97,16 +100,28 @@ def test_another_platforms_source_stays_and_our_pin_keeps_off_it(tmp_path):
     assert not pin.marker.evaluate({"sys_platform": "win32"})
 
 
+def test_our_index_comes_first_where_other_tables_stand_between_the_indexes(tmp_path):
+    later = '[dependency-groups]\ndev = []\n[[tool.uv.index]]\nurl = "https://b.invalid"\n'
+    write_files(tmp_path, {"pyproject.toml": PYPROJECT + later})
+    write(tmp_path)
+    settings = tomllib.loads((tmp_path / "pyproject.toml").read_text())["tool"]["uv"]
+    assert [index.get("name") for index in settings["index"]] == ["cuwheels", None, None]
+
+
 @pytest.mark.parametrize(
-    ("name", "text"),
+    ("tables", "said"),
     [
-        ("requirements.txt", "git+https://example.invalid/fork#egg=my_ext\n"),
-        ("requirements.txt", "-e git+https://example.invalid/fork#egg=my_ext\n"),
-        ("pyproject.toml", PYPROJECT + '[tool.uv.sources]\nmy-ext = { git = "https://a.invalid" }'),
+        ("[tool]\nuv.package = false\nruff.line-length = 1\n", "cannot be edited safely"),
+        ("[tool]\nuv = { package = false }\n", "cannot be edited safely"),
+        (
+            '[tool.uv.sources]\nmy-ext = [{path = "a", extra = "a"}, {path = "b", extra = "b"}]',
+            "from several places",
+        ),
     ],
 )
-def test_a_fork_is_never_replaced(tmp_path, name, text):
-    write_files(tmp_path, {name: text})
-    with pytest.raises(BadInput, match="from a URL or a directory"):
+def test_what_cannot_be_pinned_is_left_as_it_is(tmp_path, tables, said):
+    text = PYPROJECT.partition("[[")[0] + tables
+    write_files(tmp_path, {"pyproject.toml": text})
+    with pytest.raises(BadInput, match=said):
         write(tmp_path)
-    assert (tmp_path / name).read_text() == text
+    assert (tmp_path / "pyproject.toml").read_text() == text

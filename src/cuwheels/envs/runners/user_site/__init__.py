@@ -23,7 +23,8 @@ def fill_user_site(workspace: Workspace, python: str, repository_files: list[Pat
     """Copy them there. `repository_files` are for a build that asks git for its sources."""
     directory = user_site(workspace, python)
     directory.mkdir(parents=True)
-    shutil.copy(_HERE / "usercustomize.py", directory)
+    for name in ("usercustomize.py", "cuwheels_gpus.py"):
+        shutil.copy(_HERE / name, directory)
     if repository_files is None:
         return
     shutil.copy(_HERE / "cuwheels_files.py", directory)

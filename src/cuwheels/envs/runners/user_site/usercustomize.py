@@ -3,6 +3,7 @@
 Otherwise a `glob("*.cu")` would decide the order of linking by chance.
 """
 
+import importlib
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -38,3 +39,7 @@ class _Listdir:
 
 vars(os).update(listdir=_Listdir(), scandir=_Scandir)
 os.supports_fd.update([os.listdir, os.scandir])
+
+
+if os.environ.get("CUWHEELS_ASSUMED_GPUS"):
+    importlib.import_module("cuwheels_gpus").install()

@@ -4,7 +4,7 @@ import shutil
 import time
 from dataclasses import replace
 
-from cuwheels.build.dist import BuiltWheel, current_wheel, save_report
+from cuwheels.build.dist import BuiltWheel, save_report, wheel_built_from
 from cuwheels.build.notes import note_checks
 from cuwheels.build.options import BuildOptions
 from cuwheels.build.pipeline import pipeline
@@ -22,8 +22,12 @@ from cuwheels.envs.userenv.install import install_in
 from cuwheels.model.findings import Code, Finding, errors_in, fail_on_errors
 from cuwheels.model.report import BuildReport
 from cuwheels.plan.plan import Plan
+from cuwheels.plan.proofs import remember_success
 from cuwheels.plan.resolve import Build
 from cuwheels.util import atomic_path, file_digest
+
+# A draft with no more than this builds so soon that a dry run would only cost time.
+FEW_KERNEL_FILES = 12
 
 
 def up_to_date(build: Build, options: BuildOptions) -> BuiltWheel | None:
@@ -31,7 +35,7 @@ def up_to_date(build: Build, options: BuildOptions) -> BuiltWheel | None:
     if not options.use_cache:
         return None
     out = options.out / build.plan.stack_file.name
-    return current_wheel(out, build.inputs_digest(), options.runner)
+    return wheel_built_from(out, build.inputs_digest(), options.runner)
 
 
 def ensure_wheel(
@@ -42,10 +46,14 @@ def ensure_wheel(
     if current:
         return current
     plan = build.plan
-    if plan.recipe.is_unproven:
+    if not plan.recipe.is_unproven:
+        return build_wheel(build, options, ctx, services)
+    is_draft = plan.recipe_file.is_draft
+    if not (is_draft and (plan.recipe.cost.kernel_files or 0) <= FEW_KERNEL_FILES):
         dry_run(build, options, ctx, services)
     built = build_wheel(build, options, ctx, services)
-    if plan.recipe.is_unproven and plan.is_pinned:
+    remember_success(plan, ctx)
+    if plan.is_chosen_pin:
         ctx.events.note(proof_to_commit(build))
     return built
 
@@ -95,7 +103,9 @@ def verify_on_another_python(
     name = built.wheel.name
     ctx.events.stage(f"verify on Python {plan.python}")
     dists = [read_wheel(path, plan) for path in built.wheels]
-    checked = verify_on_stack(dists, [build.locks], options.runner, ctx, is_trusted=True)
+    checked = verify_on_stack(
+        dists, [build.locks], options.runner, ctx, is_trusted=True, needs=build.needs
+    )
     consequence = f"{name} is tagged for Python {plan.python}, but fails there."
     if errors_in(checked.findings) and not built.up_to_date:
         built.wheel.unlink()  # a CI job publishes whatever it leaves
@@ -115,7 +125,7 @@ def verify_and_install(
     fail_on_errors(checked.findings, consequence)
     note_checks(checked, ctx.events)
     if install:
-        install_in(user, built.wheels, ctx)
+        install_in(user, [*built.wheels, *build.needed_wheels], ctx)
         ctx.events.note(f"Installed into {user.executable}")
     return replace(built, in_environment=checked)
 
