@@ -174,7 +174,7 @@ def test_lock_records_the_digest_where_a_registry_answers(tiny, tmp_path, regist
     assert LockStore(stack_file, HOST_PLATFORM).base_image() == image
     assert "not locked" in events.notes[0]
     events = Notes()
-    for reason in ("No container: ", "lately failed to arrive"):
+    for reason in ("No container: ", "failed to download recently"):
         locks = replace(tiny.locks(), base_image=image)
         runner = start_runner("auto", locks, Context(tiny.cache, events))
         assert runner.name == "sandbox"

@@ -123,7 +123,7 @@ def test_a_download_that_is_cut_short_or_is_another_file(
     stored.write_bytes(b"damaged in the cache")
     assert "Could not download" in build("second", cuts=1).stderr
     sdist.write_bytes(content + bytes(1))
-    assert "but the recipe pins" in build("second").stderr
+    assert "is pinned" in build("second").stderr
     assert not list(tmp_path.glob("second/*/*"))
     sdist.write_bytes(content)
     assert build("second").build["sha256"] == undisturbed

@@ -78,7 +78,7 @@ def judged(tiny, wheel, workspace, tmp_path_factory):
     work = directory / "work"
     log = directory / "log"
     env = stack_target([dist], [tiny.locks()], workspace.runner, work, log, tiny.ctx)
-    errors = really_load(dist.libraries, install_for_checks([dist], env))
+    errors = really_load(dist.libraries, install_for_checks(env))
     return mixed, tiny.verify(mixed).json["findings"], errors
 
 

@@ -98,7 +98,9 @@ def test_own_recipes_add_to_the_shipped_ones_and_are_locked_in_the_users_directo
     program = user.home / "python/bin/cuwheels"
     how = {"env": user.env, "cwd": "/", "text": True, **user.identity}
     subprocess.run(["sh", "-c", code, own / "recipes", program], input=recipe, check=True, **how)
-    assert [path.name for path in own.glob("locks/**/*.toml")] == ["python3.12-tiny-ext.toml"]
+    assert [path.name for path in own.glob("recipes/cuwheels.lock/**/*.toml")] == [
+        "python3.12-tiny-ext.toml"
+    ]
     for arguments in (["plan", "tiny-ext", "flash-attn"], ["plan", "--help"]):
         assert "flash-attn" in subprocess.check_output([program, *arguments], **how)
 

@@ -300,8 +300,10 @@ def calls(stored, out):
 def test_every_json_key_and_exit_code_is_still_there(release, stored, tmp_path):
     old_calls = calls(stored, tmp_path / "old")
     new_calls = calls(stored, tmp_path / "new")
-    for name, (arguments, code) in old_calls.items():
-        old = release.run(*arguments, "--json", env=stored.env)
+    # Each version installs the toolchain anew after the other, so they do not take turns.
+    olds = {n: release.run(*call, "--json", env=stored.env) for n, (call, _) in old_calls.items()}
+    for name, (_, code) in old_calls.items():
+        old = olds[name]
         new = cuwheels(*new_calls[name][0], "--json", env=stored.env)
         if code is not None:
             assert old.code == code, (name, old.stderr)

@@ -90,7 +90,7 @@ def check_upstream(name, ctx):
     with work_dir("upstream", True, ctx) as work:
         env = stack_target([dist], [locks], runner, work, ctx.cache.new_log(name), ctx)
         report = check_files([dist], env)
-        workspace = with_stub(install_for_checks([dist], env), env.driver_stub)
+        workspace = with_stub(install_for_checks(env), env.driver_stub)
         # Unlike `verify`, also after errors: those may be in libraries that the package never uses.
         run_smoke_tests([dist], workspace, report)
         report.add("GPU check", dist.name, run_gpu_check(dist, workspace, None))

@@ -98,14 +98,15 @@ def draft_recipe(source: str, ref: str | None, ctx: Context) -> Draft:
         _require_sources(f"The sdist of {requirement.name} {version}", found)
     else:
         stored, tag = _newest_at(location, ctx)
-        pin = {**stored.public_pin_fields, **({"tag": tag} if tag else {"unreleased": True})}
+        pin = {**stored.public_pin_fields}
+        pin |= {"tag": tag} if tag else {"unreleased": True}
         found = survey_archive(stored.archive, location.subdirectory, ctx)
     metadata = found.metadata
     name = metadata.name or requirement.name
-    stated = None if metadata.version == NO_VERSION else metadata.version
-    version_found = (
-        pin.get("version") or stated or as_version(str(pin.get("tag"))) or metadata.version
-    )
+    versions = [metadata.version, as_version(str(pin.get("tag")))]
+    if metadata.version == NO_VERSION:  # a tag says more
+        versions.reverse()
+    version_found = pin.get("version") or next(filter(None, versions), None)
     if not name or not version_found:
         raise BadInput(
             f"No {'version' if name else 'package name'} was found in {source}.",
@@ -118,9 +119,8 @@ def draft_recipe(source: str, ref: str | None, ctx: Context) -> Draft:
 
 def _as_requirement(source: str, ref: str | None) -> PackageRequirement:
     is_plain_url = re.match(r"(?!git\+)(\w+://|\w+@[\w.-]+:)", source)
-    if (is_plain_url or ("/" in source and Path(source).is_dir())) and not source.endswith(
-        ARCHIVE_SUFFIXES
-    ):
+    is_directory = "/" in source and Path(source).is_dir()
+    if (is_plain_url or is_directory) and not source.endswith(ARCHIVE_SUFFIXES):
         url = source if is_plain_url else str(Path(source).absolute())
         return PackageRequirement(None, location=Location("git", url, ref or ""))
     requirement = parse_requirement(source)

@@ -83,6 +83,7 @@ def needs_beside(dists: Sequence[Distribution], locks: Sequence[Locks]) -> dict[
     for dist in dists:
         names += [each.name for each in dist.requirements_on(base.python, base.platform.machine)]
         if dist.plan:
+            known.update(dist.plan.recipe.wheel_names)
             names += [Requirement(text).name for text in dist.plan.recipe.check.needs]
     needs: dict[str, Path | None] = {}
     for path in sorted(dists[0].path.parent.glob("*.whl"), key=lambda path: path.stat().st_mtime):

@@ -25,6 +25,9 @@ from cuwheels.model.requirement import Location
 from cuwheels.model.sources import ExtraSource, Pin, ResolvedRef
 from cuwheels.util import file_digest, json_digest, without_logins, write_atomically
 
+# A file that holds only the version, or a line such as `__version__ = "1.0"`.
+_VERSION = re.compile(r"""(?m)(?:\A\s*|^[\W_]*version(?:__)?(?:: str)?\W*=\s*["'])(\d[\w.!]*)""")
+
 
 def fetch_source(project: str, pin: Pin, ctx: Context) -> Path:
     """Return a tar archive of the pinned source, fetching it if need be."""
@@ -222,9 +225,7 @@ def _fetch_commit(description: str, url: str, commit: str, tag: str | None, ctx:
 
 def version_in(archive: Path, name: str) -> str:
     text = read_member(archive, name)
-    match = re.search(
-        r"""(?:\A\s*|^[\W_]*version(?:__)?(?:: str)?\W*=\s*["'])(\d[\w.!]*)""", text, re.MULTILINE
-    )
+    match = _VERSION.search(text)
     try:
         return str(Version(match[1] if match else ""))
     except InvalidVersion:

@@ -24,6 +24,7 @@ class Package:
     nearest_from: str | None = None
     requirement: str | None = None
     optional: Sequence[str] = ()
+    is_often_undeclared: bool = False
 
 
 def package_named(name: str) -> Package:

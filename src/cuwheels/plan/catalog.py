@@ -1,6 +1,6 @@
 """Finding and loading recipes and stacks: those that ship with cuwheels, and the user's own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
@@ -129,14 +129,24 @@ def load_recipe(name_or_path: str) -> RecipeFile:
 
 
 def recipe_named(name: str, given: Sequence[RecipeFile] = ()) -> RecipeFile | None:
-    """Find the recipe of a package, by any of its names."""
+    """Find a package's recipe: in the catalog by its file's name, or by any of the package's."""
     name = canonicalize_name(name)
-    # The recipe of the same name comes first, so that an unrelated one is rarely even read.
-    names = sorted(recipe_names(), key=lambda each: not name.startswith(canonicalize_name(each)))
-    for recipe_file in chain(given, map(load_recipe, names)):
-        if name in (canonicalize_name(recipe_file.path.stem), *recipe_file.names):
+    for recipe_file in chain(given, likeliest_recipes(name)):
+        path = recipe_file.path
+        is_its_file = canonicalize_name(path.stem) == name and is_in_catalog("recipe", path)
+        if is_its_file or name in recipe_file.names:
             return recipe_file
     return None
+
+
+def likeliest_recipes(name: str) -> Iterator[RecipeFile]:
+    """Every recipe. That of the same name comes first, so that the others are rarely even read."""
+
+    def distance(file_name: str) -> tuple[bool, bool]:
+        canonical = canonicalize_name(file_name)
+        return canonical != name, not name.startswith(canonical)
+
+    return map(load_recipe, sorted(recipe_names(), key=distance))
 
 
 def _read_recipe(path: Path) -> Recipe:

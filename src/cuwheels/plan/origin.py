@@ -8,6 +8,7 @@ Python version, and which of the recipe's pins or of the user's drafts it was.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -22,8 +23,8 @@ from cuwheels.plan.catalog import (
     DEFAULT_STACK,
     RecipeFile,
     StackFile,
+    likeliest_recipes,
     load_stack,
-    recipe_named,
     stack_names,
 )
 from cuwheels.plan.drafts import draft_behind
@@ -98,9 +99,10 @@ def torch_beside(stack_file: StackFile, python: str, origins: Sequence[WheelOrig
 
 def recipe_for(origin: WheelOrigin, given: Sequence[RecipeFile]) -> RecipeFile | None:
     draft = origin.record and draft_behind(origin.name, origin.record.source)
-    recipe_file = recipe_named(origin.name, [*given, draft] if draft else given)
-    if recipe_file and origin.name in recipe_file.recipe.wheel_names:
-        return recipe_file
+    first = [*given, draft] if draft else given
+    for recipe_file in chain(first, likeliest_recipes(origin.name)):
+        if origin.name in recipe_file.recipe.wheel_names:
+            return recipe_file
     return None
 
 

@@ -77,15 +77,12 @@ class Plan:
     def requirement(self) -> str | None:
         """What asks for exactly this source again, if the recipe and --ref cannot."""
         location = self.source.location
-        if self.recipe_file.lock_dir:
-            return None
-        if location and not (
-            self.recipe_file.is_draft or is_in_catalog("recipe", self.recipe_file.path)
-        ):
+        recipe_file = self.recipe_file
+        if not (recipe_file.is_draft or is_in_catalog("recipe", recipe_file.path)):
             return None
         if location:
             return f"{self.name} @ {location.public}"
-        if self.recipe_file.is_draft:
+        if recipe_file.is_draft:
             return f"{self.name}=={self.pin.version}"
         return None
 

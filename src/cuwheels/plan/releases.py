@@ -25,6 +25,7 @@ from cuwheels.model.requirement import Location, PackageRequirement
 from cuwheels.model.sources import Pin, SourceChoice
 from cuwheels.model.stack import Stack
 from cuwheels.plan.source_tree.survey import survey_archive
+from cuwheels.util import json_digest
 
 
 def select_version(
@@ -50,6 +51,9 @@ def select_ref(recipe: Recipe, ref: str, ctx: Context) -> SourceChoice:
     for pin in recipe.pin:
         if ref in (pin.tag, pin.commit) or version == as_version(pin.version):
             return SourceChoice.of(pin)
+    fetched = _fetched_by_earlier_release(recipe, ref, ctx)
+    if fetched:
+        return fetched
     lack = f"{recipe.name} has no sdist for {ref}"
     digest = sdist_of(recipe.project, str(version), ctx) if version else None
     if digest:
@@ -67,6 +71,17 @@ def select_ref(recipe: Recipe, ref: str, ctx: Context) -> SourceChoice:
         ctx.events.note(f"{lack}, so its git tag is taken.")
     stored = store_location(Location("git", url, ref), ctx)
     return _labelled(recipe, stored, ctx, version)
+
+
+def _fetched_by_earlier_release(recipe: Recipe, ref: str, ctx: Context) -> SourceChoice | None:
+    """Read what a ref meant in a cache that was filled for offline builds before the upgrade."""
+    name = json_digest([recipe.name, recipe.pin[0].git, ref])
+    memo = ctx.cache.directory("refs") / f"{name}.json"
+    if not (ctx.offline and memo.exists()):
+        memo.unlink(missing_ok=True)  # a newer answer is about to be remembered
+        return None
+    pin = Pin.model_validate_json(memo.read_bytes())
+    return SourceChoice(pin, f"g{pin.commit[:7]}" if pin.commit else "")
 
 
 def select_tree(recipe: Recipe, tree: Path, ctx: Context) -> SourceChoice:

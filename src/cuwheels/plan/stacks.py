@@ -51,11 +51,8 @@ def new_stack(
         fields["pythons"] = pythons or list(dict.fromkeys(wheel_pythons))
     else:
         fields |= {"torch": _one_version(torch), "pythons": pythons or default.pythons[:1]}
-    cuda = (
-        cuda
-        or cuda_in_name(index or "")
-        or _toolkit_for(cuda_of_release(Version(str(fields["torch"]))))
-    )
+    version = Version(str(fields["torch"]))
+    cuda = cuda or cuda_in_name(index or "") or _toolkit_for(cuda_of_release(version))
     fields |= {"cuda": cuda, "torch-index": index}
     stack = validate("The new stack", fields, Stack)
 

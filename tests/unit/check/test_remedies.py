@@ -27,7 +27,7 @@ def test_a_package_is_not_taken_for_the_recipe_that_its_name_starts_with():
 @pytest.mark.parametrize(
     ("name", "setup", "reason"),
     [
-        ("xformers", Setup("2.8.0", "12.8"), "no pin for torch 2.8.0"),
+        ("xformers", Setup("2.9.1", "12.8"), "no pin for torch 2.9.1"),
         ("flash-attn", Setup("2.12.0", "13.0", gpus=parse_archs("7.5")), "cannot be built for 7.5"),
         ("flash-attn", Setup("2.12.0", "13.0", driver=570), "need driver 580"),
         ("flash-attn", Setup("2.12.0", "13.0", "3.15"), "no wheel for Python 3.15"),

@@ -1,5 +1,6 @@
 """`plan` of any requirement, with and without a recipe."""
 
+import json
 import zipfile
 
 import pytest
@@ -11,7 +12,8 @@ from support.trees import commit_all, git, write_files
 from cuwheels.context import Context
 from cuwheels.plan.catalog import load_recipe, user_dir
 from cuwheels.plan.planner import Request, plan_named
-from cuwheels.util import file_digest
+from cuwheels.plan.releases import select_ref
+from cuwheels.util import file_digest, json_digest
 
 TAG = "torch2.12.0.cu133"
 PATCH = "--- a/{0}\n+++ b/{0}\n@@ -1 +1 @@\n-{1}\n+changed\n"
@@ -184,3 +186,12 @@ def test_a_forks_version_is_read_from_the_recipes_version_file(index, tmp_path, 
     files = package_files("my-ext") | {"my_ext/__init__.py": f'"""Ours."""\n\n{line}\n'}
     repository(tmp_path / "fork", files)
     assert plan(f"git+file://{tmp_path}/fork").pin.version == "1.1"
+
+
+def test_a_ref_that_an_earlier_release_fetched_still_serves_offline():
+    recipe = load_recipe("xformers").recipe
+    ctx = Context(offline=True)
+    name = json_digest([recipe.name, recipe.pin[0].git, "main"])
+    pin = {"version": "1.0", "git": recipe.pin[0].git, "commit": "a" * 40}
+    (ctx.cache.directory("refs") / f"{name}.json").write_text(json.dumps(pin))
+    assert select_ref(recipe, "main", ctx).label == "gaaaaaaa"

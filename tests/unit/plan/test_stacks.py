@@ -114,5 +114,5 @@ def test_a_toolkits_known_faults(cuda, archs, faults):
 
 def test_plan_names_the_fault_of_a_toolkit_that_the_user_chose():
     said = in_process("plan", "xformers", "--stack", "torch2.11.0-cu130").stdout
-    assert "warning: CUDA 13.0.2 can leave stale values in registers" in said
+    assert "warning: A known compiler bug: CUDA 13.0.2 can leave stale values in registers" in said
     assert "stale" not in in_process("plan", "xformers").stdout

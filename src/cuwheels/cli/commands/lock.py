@@ -60,10 +60,8 @@ def lock(
     pythons = parse_pythons(python)
     platforms = parse_platforms(platform)
     stack_file = load_stack(stack) if stack and not torch else None
-    is_plain = len(torch) == 1 and not any(
-        [cuda, stack, torch_index, archs, gcc, is_wheel(torch[0])]
-    )
-    if is_plain:
+    has_settings = any([cuda, stack, torch_index, archs, gcc])
+    if len(torch) == 1 and not is_wheel(torch[0]) and not has_settings:
         stack_file = stack_for_versions(torch[0], None, next(iter(pythons), None))
     elif torch:
         gpus = parse_archs(archs, machine.gpu_capabilities) if archs else ()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from cuwheels.model.packages import package_named
 from cuwheels.model.recipe import BuildTable
 from cuwheels.plan.source_tree.survey import Survey, without_torch
 
@@ -36,7 +37,6 @@ UNDECLARED = {
     "scipy": "scipy",
     "tqdm": "tqdm",
 }
-UNDECLARED_EXTENSIONS = ("causal_conv1d", "torch_cluster", "torch_scatter", "torch_sparse")
 # Headers of the NVIDIA packages that torch brings, and each one's directory under `nvidia`.
 TORCHS_HEADERS = {"nccl.h": "nccl", "cudnn.h": "cudnn", "cusparseLt.h": "cusparselt"}
 COMPONENT_HEADERS = {
@@ -109,7 +109,9 @@ def _check_requirements(found: Survey) -> Iterator[Setting]:
     if requires or found.metadata.requires is not None:
         yield Setting("check", "requires", requires)
     needs = [str(each) for each in declared if each.url]
-    needs += [canonicalize_name(name) for name in imported if name in UNDECLARED_EXTENSIONS]
+    needs += [
+        canonicalize_name(name) for name in imported if package_named(name).is_often_undeclared
+    ]
     if needs:
         yield Setting(
             "check", "needs", needs, "The package imports these, so they are built first."

@@ -134,11 +134,12 @@ def _job(plans: list[Plan], request: Request) -> CiJob:
     }
     if not plan.requirement and (not plan.is_pinned or (request.ref and plan.source.label)):
         # By its commit, so that every job builds the same one even if a branch moves.
-        if request.source:
-            ref = None
+        if plan.source.directory:
+            options["source"] = plan.source.directory
+        elif plan.source.location:  # never the release of the same version
+            options["ref"] = plan.pin.identity
         else:
-            ref = plan.pin.commit or request.ref or plan.pin.version
-        options |= {"ref": ref, "source": request.source}
+            options["ref"] = plan.pin.commit or request.ref or plan.pin.version
     arguments = [f"--{name}={value}" for name, value in options.items() if value]
     return CiJob(
         name=_job_name(plan),

@@ -173,7 +173,7 @@ def test_the_fix_is_for_the_system_that_the_log_is_from(directory, says):
 
 
 @pytest.mark.parametrize(
-    "clue", ["torch.__version__ = 2.4.1+cu118", "torch.__version__ = 2.8.0", "C:\\app\\setup.py"]
+    "clue", ["torch.__version__ = 2.4.1+cu118", "torch.__version__ = 2.9.1", "C:\\app\\setup.py"]
 )
 def test_no_build_is_suggested_that_would_be_refused(clue):
     log = "Collecting xformers\nOSError: CUDA_HOME environment variable is not set.\n"

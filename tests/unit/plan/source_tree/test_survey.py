@@ -73,3 +73,9 @@ def test_cmake_gets_its_targets_and_its_switch_for_cuda(tmp_path):
 )
 def test_a_requirement_is_never_guessed(tmp_path, setup):
     assert "check.requires" not in settings(tmp_path, {"setup.py": setup})
+
+
+def test_what_a_package_imports_without_declaring_it_is_added_only_if_it_is_known(tmp_path):
+    module = "import numpy\nimport stranger\nfrom torch_scatter import scatter\n"
+    found = settings(tmp_path, {"setup.py": "setup(name='a')", "a/__init__.py": module})
+    assert (found["check.requires"], found["check.needs"]) == (["numpy"], ["torch-scatter"])
