@@ -1,6 +1,5 @@
 """Finding out, before a build, whether a recipe and a stack fit a source that is not its pin."""
 
-import hashlib
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -51,8 +50,7 @@ def fit_source(
             groups.append((patches, isinstance(change, Override) and change.optional))
     if not groups:
         return source
-    digest = hashlib.sha256(repr(groups).encode()).hexdigest()
-    question = ["patches", archive.name, pin.subdirectory, digest]
+    question = ["patches", archive.name, pin.subdirectory, repr(groups)]
     try_them = partial(_unfit_patches, package, archive, pin.subdirectory, groups, ctx)
     return replace(source, unfit_patches=tuple(ctx.cache.remembered(question, list[str], try_them)))
 

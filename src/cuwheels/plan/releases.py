@@ -124,9 +124,8 @@ def newest_release(project: str, allowed: SpecifierSet, ctx: Context) -> str | N
     """The newest version that has an sdist."""
 
     def ask() -> str:
-        return (
-            newest_of(allowed.filter(filter(as_version, released_versions(project, "sdist")))) or ""
-        )
+        released = filter(as_version, released_versions(project, "sdist"))
+        return newest_of(allowed.filter(released)) or ""
 
     return last_answer(["newest", project, str(allowed)], f"{project}{allowed}", ask, ctx) or None
 

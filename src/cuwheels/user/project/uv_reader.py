@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 from packaging.markers import InvalidMarker
 from packaging.utils import canonicalize_name
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from cuwheels.errors import BadInput, FetchFailed
 from cuwheels.fetch.settings import package_index
@@ -24,7 +25,6 @@ from cuwheels.user.project.uv_tables import Document, sources_of
 
 # An extra or a group, as ("extra", NAME) or ("group", NAME).
 Member = tuple[str, str]
-PYPI = "https://pypi.org/simple"
 # Our uv only reads, and builds nothing.
 IGNORED_SETTINGS = ("required-version", "extra-build-dependencies", "extra-build-variables")
 
@@ -66,7 +66,7 @@ def _has_current_lock(question: Question, mirror: Mirror) -> bool:
     # A lock names its index. It may have been made where the user's mirror was not in use.
     settings: list[dict[str, str]] = [{}]
     if package_index():
-        settings.append({"UV_DEFAULT_INDEX": PYPI})
+        settings.append({"UV_DEFAULT_INDEX": PYPI_SIMPLE_ENDPOINT.rstrip("/")})
     for variables in settings:
         with suppress(FetchFailed):
             question.resolver.run(check, directory, variables=variables)
