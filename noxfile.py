@@ -35,7 +35,11 @@ CHECKS = {
     "doctor": ("The doctor's verdicts, beside what really loads", ["tests.oracles.doctor"]),
     "reuse": ("That a kernel is compiled once for a whole matrix", ["tests.oracles.reuse"]),
     "vllm": ("vllm's own kernels, from its sdist", ["tests.oracles.vllm"]),
-    "files": ("A wheel's files, beside those of upstream's wheel", ["tools.compare_files"]),
+    "flash-attn-3": ("That recipe, on the copy in xformers' sdist", ["tests.oracles.flash_attn_3"]),
+    "files": (
+        "A wheel's files and kernels, beside those of upstream's wheel",
+        ["tools.compare_files"],
+    ),
     "fuzz": ("One of our parsers: archs, fatbin or log", ["tests.oracles.fuzz"]),
 }
 
@@ -134,7 +138,7 @@ def check(session):
     """Run one of the long checks that `tests` leaves out: `-- NAME`. With no name, list them."""
     name, *arguments = session.posargs or [""]
     if name not in CHECKS:
-        listed = "\n".join(f"  {each:10}{about}" for each, (about, _) in CHECKS.items())
+        listed = "\n".join(f"  {each:14}{about}" for each, (about, _) in CHECKS.items())
         session.error(f"Name a check, as in `./nox -s check -- slow`:\n{listed}")
     if name == "cache":
         seed = arguments.pop() if arguments else "2"

@@ -3,7 +3,15 @@
 import argparse
 import sys
 
-from benchmarks import beside_stock, features, inspecting, scale, simulate
+from benchmarks import (
+    beside_stock,
+    edit_loop,
+    features,
+    inspecting,
+    pack_many_cores,
+    scale,
+    simulate,
+)
 from cuwheels.cli.display import Display
 from cuwheels.cli.output import show_table
 
@@ -26,7 +34,13 @@ OTHERS = (
 )
 CASES = {case.__name__.replace("_", "-"): case for case in (*BESIDE_STOCK, *OTHERS)}
 # These take arguments of their own, and print a table of their own.
-PROGRAMS = {"inspect": inspecting.main, "scale": scale.main, "simulate": simulate.main}
+PROGRAMS = {
+    "edit-loop": edit_loop.main,
+    "pack-many-cores": pack_many_cores.main,
+    "inspect": inspecting.main,
+    "scale": scale.main,
+    "simulate": simulate.main,
+}
 
 
 def main():

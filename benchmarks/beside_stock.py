@@ -1,27 +1,20 @@
 """The benchmarks that run cuwheels beside the stock build. Each yields rows of one table."""
 
-import os
 import re
-import sys
-import tempfile
-from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product
-from pathlib import Path
 
+from benchmarks.cgroup import memory_limit
+from benchmarks.flash_files import FLASH_HEAD_SIZES, FLASH_HOST_FILE, flash_files
 from benchmarks.kernel_report import report_kernels
 from benchmarks.measure import Bench, empty_cache
 from benchmarks.sampling import SAMPLES, group_name, plan_of
 from benchmarks.simulate import costs_of, sources_of
 from benchmarks.virtual_build import ScheduledBuild, best_stock, stages_of
 from cuwheels.compiler.costs import Cost, Costs
-from cuwheels.machine import CGROUP_ROOT, OWN_CGROUPS, usable_cores, usable_memory
+from cuwheels.machine import usable_cores
 from cuwheels.util import GIB
 
 SMALL_MEMORY = 6 * GIB
-FLASH_HOST_FILE = "flash_api.cpp"
-FLASH_KINDS = ("fwd", "fwd_split", "bwd")
-FLASH_HEAD_SIZES = (32, 64, 96, 128, 192, 256)
 # The recipe joins half of this size's files in pairs, as it does half of all files.
 SAMPLED_HEAD_SIZE = 192
 # Host files come in about the same proportion as in the whole package.
@@ -112,12 +105,6 @@ def _name_of(stock):
     return f"stock at {stock.setting}"
 
 
-def flash_files(head_sizes):
-    """The names of upstream's kernel files, in the order in which setuptools builds them."""
-    parts = product(FLASH_KINDS, head_sizes, ("bf16", "fp16"), ("", "_causal"))
-    return sorted("flash_{}_hdim{}_{}{}_sm80.cu".format(*each) for each in parts)
-
-
 def whole_flash_attn(plan, our_sample, stock_sample):
     """Simulate both builds. Our steps cost what the recipe records for them."""
     recorded = shipped_costs(plan)
@@ -188,25 +175,3 @@ def shipped_costs(plan):
     costs = Costs(int(plan.recipe.cost.step_memory_gib * GIB))
     costs.merge((plan.recipe_file.path.parent / "costs" / f"{plan.name}.json").read_bytes())
     return costs
-
-
-@contextmanager
-def memory_limit(size):
-    """Move into a new cgroup below our own, unless a limit is in force already."""
-    if usable_memory() <= size:
-        yield
-        return
-    lines = OWN_CGROUPS.read_text().splitlines()
-    names = [line.partition(":memory:/")[2] for line in lines if ":memory:" in line]
-    current = CGROUP_ROOT / "memory" / "".join(names[:1])
-    if not names or not os.access(current, os.W_OK):
-        options = f"-p MemoryMax={size} -p MemorySwapMax=0 -p OOMPolicy=continue"
-        sys.exit(f"Start this under `systemd-run --user --scope {options}`.")
-    group = Path(tempfile.mkdtemp(prefix="cuwheels-", dir=current))
-    (group / "memory.limit_in_bytes").write_text(str(size))
-    (group / "cgroup.procs").write_text(str(os.getpid()))
-    try:
-        yield
-    finally:
-        (current / "cgroup.procs").write_text(str(os.getpid()))
-        group.rmdir()

@@ -8,10 +8,13 @@ from pathlib import Path
 from cuwheels.build.compile import compile_settings, run_package_build
 from cuwheels.build.pipeline import diagnosing
 from cuwheels.build.prepare import build_workspace
-from cuwheels.compiler.layer import Services, compile_layer
+from cuwheels.compiler.layer import compile_layer
 from cuwheels.compiler.remote.store import open_remote, using_remote
+from cuwheels.compiler.serving import Services
 from cuwheels.envs.runners.choose import start_runner
 from cuwheels.fetch.settings import share_settings
+from cuwheels.fetch.sources import fetch_source
+from cuwheels.fetch.unpack import unpack_source
 from cuwheels.model.arch import parse_archs
 from cuwheels.model.platforms import HOST_PLATFORM
 from cuwheels.model.sources import Patch, SourceChoice
@@ -53,6 +56,8 @@ SOURCE_LINE = re.compile(r'"csrc/(?:\w+/)*(\w+\.(?:cu|cpp))",')
 SOURCE_GLOBS = {
     "gsplat": ["gsplat/cuda/csrc/*.cpp", "gsplat/cuda/csrc/*.cu"],
     "torch-scatter": ["csrc/*.cpp", "csrc/cpu/*.cpp", "csrc/cuda/*.cu"],
+    "torch-sparse": ["csrc/*.cpp", "csrc/cpu/*.cpp", "csrc/cuda/*.cu"],
+    "mmcv": ["mmcv/ops/csrc/pytorch/**/*.cpp", "mmcv/ops/csrc/pytorch/cuda/*.cu"],
 }
 
 
@@ -101,6 +106,14 @@ def sample_workspace(plan, sources, ctx):
         if sources is not None:
             _keep_only(sources, workspace.host_path("work") / "src", plan.name)
         yield workspace
+
+
+def unpack_sample(plan, sources, tree, ctx):
+    """The same files as a plain checkout, with no toolchain."""
+    share_settings()
+    unpack_source(fetch_source(plan.recipe.project, plan.pin, ctx), plan.patches, tree)
+    if sources is not None:
+        _keep_only(sources, tree, plan.name)
 
 
 def _keep_only(sources, tree, recipe):

@@ -9,8 +9,8 @@ from itertools import product
 from typing import NamedTuple
 
 from cuwheels.compiler.costs import Cost
-from cuwheels.compiler.layer import parallel_jobs
 from cuwheels.compiler.scheduler import Claim, Scheduler, rank_of
+from cuwheels.compiler.serving import parallel_jobs
 from cuwheels.compiler.wrapper.watch import LONGEST_PAUSE
 from cuwheels.context import SHARE_OF_FREE_MEMORY
 

@@ -1,7 +1,8 @@
-"""Compare a wheel's list of files with that of upstream's wheel of the same version on PyPI.
+"""Compare a wheel's files and kernels with those of upstream's wheel of the same version on PyPI.
 
 A difference fails unless the recipe explains it under `wheel.differences`. Name wheels, or recipes:
 a recipe's list comes from a rehearsal that compiles no file. With neither, it takes all of dist/.
+Kernels are compared by name and size, in a wheel's libraries and for the targets that both have.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from cuwheels.plan.catalog import load_recipe
 from cuwheels.plan.origin import read_origin, recipe_for
 from cuwheels.plan.planner import Request, plan_named
 from cuwheels.wheel.archive import open_wheel
+from tools.kernel_sizes import kernel_differences, kernel_sizes
 from tools.upstream_wheels import upstream_wheel
 
 
@@ -73,7 +75,16 @@ def compare_wheel(path, recipes, ctx):
     with open_wheel(path) as wheel:
         version = wheel.headers("METADATA")["Version"]
         files = list(wheel.names)
-    return compare(origin.name, version, files, recipe_file and recipe_file.recipe, ctx)
+    files_differ = compare(origin.name, version, files, recipe_file and recipe_file.recipe, ctx)
+    upstream = upstream_wheel(f"{origin.name} {Version(version).public}", ctx.cache)
+    if not upstream:
+        return files_differ
+    counts, lines = kernel_differences(kernel_sizes(path), kernel_sizes(upstream))
+    compared = ", ".join(f"{count} for {target}" for target, count in sorted(counts.items()))
+    show(f"  Kernels in both: {compared or 'none, for want of a shared target'}.")
+    for line in lines:
+        show(f"  {line}")
+    return files_differ or bool(lines)
 
 
 def compare_recipe(name, stacks, archs, ctx):

@@ -31,6 +31,12 @@ def copy_nvidia_tools():
     shutil.copytree(existing(ARCHIVES / "cupti/lib"), BACKEND / "lib/cupti", dirs_exist_ok=True)
 
 
+def find_llvm():
+    """The recipe has two sources for it, of which each version names one."""
+    if not (ARCHIVES / "llvm").exists():
+        existing(ARCHIVES / "llvm-numbered").rename(ARCHIVES / "llvm")
+
+
 def drop_debug_information():
     """It is over half of libtriton.so, and keeps every file out of the compile cache."""
     path = existing(Path("CMakeLists.txt"))
@@ -57,5 +63,6 @@ def supply_newer_libstdcxx():
 if "TRITON_OFFLINE_BUILD" not in existing(Path("setup.py")).read_text():
     stop("setup.py does not read TRITON_OFFLINE_BUILD")
 copy_nvidia_tools()
+find_llvm()
 drop_debug_information()
 supply_newer_libstdcxx()

@@ -62,6 +62,14 @@ class Stopped(CuwheelsError):
     exit_code = 75
 
 
+class CommandNotRun(CuwheelsError):
+    """The command that was given to `run` could not start. The exit codes are a shell's."""
+
+    def __init__(self, program: str, error: OSError) -> None:
+        super().__init__(f"Cannot run {program}: {error.strerror}.", "Check its name, and PATH.")
+        self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
+
+
 @contextmanager
 def needs_extra(extra: str, feature: str) -> Iterator[None]:
     """Turn a failed import of an optional dependency into advice on installing it."""

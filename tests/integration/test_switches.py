@@ -28,6 +28,7 @@ import torch
 libraries = list(pathlib.Path(importlib.import_module({name!r}).__file__).parent.rglob("*.so"))
 assert libraries and all(map(ctypes.CDLL, libraries))
 """
+LICENCE = "/* A licence. */"
 TAG = "+torch2.12.0.cu133"
 PLATFORM = "manylinux_2_28_x86_64.whl"
 
@@ -38,11 +39,13 @@ def build(tmp_path):
         tree = shutil.copytree(PROJECTS / "upstreams" / name, tmp_path / "tree")
         shutil.copytree(PROJECTS / "upstreams/common", tree, dirs_exist_ok=True)
         write_files(tree, files or {})
+        recipe = tomllib.loads((DATA / f"recipes/{name}.toml").read_text())
+        licences = [each["file"] for each in recipe.get("vendored", [])]
+        write_files(tree, {file: LICENCE for file in licences if "$" not in file})
         # setup.py has to find its helper.
         (tree / "setup.py").write_text(
             "import sys; sys.path.insert(0, '')\n" + (tree / "setup.py").read_text()
         )
-        recipe = tomllib.loads((DATA / f"recipes/{name}.toml").read_text())
         for source in recipe.get("source", []):
             key = "git" if "git" in source else "url"
             source[key] = sources_at(source)
@@ -78,9 +81,11 @@ def test_torchaudio(build):
 
 
 def test_torchao(build):
-    built = build("torchao", "--archs", "9.0", files={"version.txt": "0.17.0"})
+    lookup = 'cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &driver_ptr, 0);'
+    files = {"version.txt": "0.17.0", "torchao/csrc/cuda/mx_kernels/any.cuh": lookup}
+    built = build("torchao", "--archs", "9.0", files=files)
     assert built["wheel"].endswith(f"torchao-0.17.0{TAG}-cp310-abi3-{PLATFORM}")
-    assert "serves 12.0 only by PTX, with driver 610" in built["findings"][0]["message"]
+    assert "PTX" not in str(built["findings"])
 
 
 def test_bitsandbytes(build):
@@ -107,7 +112,7 @@ def stack_with_gcc_11(directory):
 @pytest.mark.parametrize(("gcc", "cuda"), [(13, "12.8"), (11, "13.1")])
 def test_triton(build, tmp_path, gcc, cuda):
     archives = {
-        "llvm": "include/llvm.h",
+        "llvm" if cuda == "12.8" else "llvm-numbered": "include/llvm.h",
         "ptxas": "bin/ptxas",
         "ptxas-blackwell": "bin/ptxas",
         "cuobjdump": "bin/cuobjdump",
@@ -121,17 +126,20 @@ def test_triton(build, tmp_path, gcc, cuda):
         name = source["name"]
         if name in archives:
             write_files(tmp_path / name, {archives[name]: name, "lib/any": ""})
-            ref = "0123abcd" if name == "llvm" else cuda
+            ref = {"llvm": "0123abcd", "llvm-numbered": "0123abcd-almalinux-x64-2"}.get(name, cuda)
             with tarfile.open(tmp_path / f"{name}-{ref}.tar.gz", "w:gz") as tar:
                 tar.add(tmp_path / name, name)
         return f"{tmp_path.as_uri()}/{name}-${{ref}}.tar.gz"
 
     versions = dict.fromkeys([*archives, "cudacrt"], cuda)
     files = {
-        "cmake/llvm-hash.txt": "0123abcd" * 5,
         "cmake/nvidia-toolchain-version.json": json.dumps(versions),
         "third_party/nvidia/backend/compiler.py": "",
     }
+    if "llvm" in archives:
+        files["cmake/llvm-hash.txt"] = "0123abcd" * 5
+    else:
+        files["cmake/llvm-info.json"] = json.dumps({"llvm_hash": "0123abcd" * 5, "build_number": 2})
     stack = stack_with_gcc_11(tmp_path) if gcc == 11 else DEFAULT_STACK
     built = build("triton", "--stack", stack, files=files, sources_at=archive)
     assert built["version"] == f"3.7.0{TAG}"
@@ -151,11 +159,14 @@ def test_triton(build, tmp_path, gcc, cuda):
         ("triton", "", "does not read TRITON_OFFLINE_BUILD"),
         ("triton", "TRITON_OFFLINE_BUILD", "nvidia/backend does not exist"),
         ("torch", "", "cudnn has no include"),
+        ("torchao", "", "no look-up of cuTensorMapEncodeTiled"),
+        ("vllm", "", "does not add _vllm_fa3_C"),
     ],
 )
 def test_a_step_stops_on_a_source_that_it_does_not_know(tmp_path, name, setup, message):
     write_files(tmp_path, {"setup.py": setup})
     env = dict.fromkeys(["NVIDIA_ARCHIVES", "NVIDIA_LIBRARIES"], str(tmp_path))
+    env["TORCH_CUDA_ARCH_LIST"] = "8.0"
     command = [sys.executable, DATA / f"recipes/steps/{name}.py"]
     result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 1
@@ -167,6 +178,7 @@ def test_vllm(build, tmp_path):
     write_files(
         other, {"CMakeLists.txt": "", "python/triton_kernels/triton_kernels/__init__.py": ""}
     )
+    write_files(other, {"LICENSE": LICENCE, "include/cutlass/cutlass.h": LICENCE})
     commit = commit_all(other)
     git(other, "tag", "v4.4.2")
     files = {
@@ -178,8 +190,7 @@ def test_vllm(build, tmp_path):
     )
     built = build("vllm", "--archs", "8.0 12.0", files=files, sources_at=lambda _: str(other))
     assert requirements(built) == {"torch==2.12.0", "torchvision==0.27.0", "torchaudio==2.11.0"}
-    warning = built["findings"][0]["message"]
-    assert "_vllm_fa2_C.abi3.so serves 12.0 only by PTX, with driver 610" in warning
+    assert "PTX" not in str(built["findings"])  # though its FlashAttention 2 asks for 8.0+PTX
 
 
 def test_torch(build):

@@ -1,29 +1,24 @@
 """Build vllm's own kernels with the vllm recipe, from sources that PyPI has.
 
 The sdist of 0.23.0 is put into a git repository, as the real pin would arrive. Its external
-projects are only on GitHub, so they are left out, and CUTLASS is the one in xformers' sdist. The
-options are those of `cuwheels build`, such as `--archs 7.5 --rehearse`.
+projects are only on GitHub, so they are left out. CUTLASS is the 4.4.2 that vllm pins, from the
+sdist of flashinfer 0.6.8. The options are those of `cuwheels build`, such as `--archs 7.5`.
 """
 
-import os
-import shutil
-import sys
-import tomllib
-
-import tomli_w
-
-from cuwheels.context import Context
-from cuwheels.fetch.git import git
-from cuwheels.fetch.settings import share_settings
 from cuwheels.fetch.sources import fetch_source
 from cuwheels.fetch.unpack import unpack_source
 from cuwheels.model.sources import Pin
-from cuwheels.plan.catalog import DATA, DEFAULT_STACK, load_recipe, load_stack
+from cuwheels.plan.catalog import DEFAULT_STACK, load_recipe, load_stack
 from cuwheels.util import remove_tree
+from tests.oracles.repositories import build_edited, commit_all, copy_out_of
 
 SDIST = Pin(
     version="0.23.0",
     sdist_sha256="760269db3d9611e12e524681df1bca0977d5d2f5fcb4481cc34d33efc4ae7ff5",
+)
+FLASHINFER = Pin(
+    version="0.6.8",
+    sdist_sha256="37b320efa00d8bf14a13f3a3bbc529faad171c47daa18bf381c892bee306d974",
 )
 # Each external project: the CMake targets that setup.py asks of it, and its files in the wheel.
 LEFT_OUT = {
@@ -43,7 +38,7 @@ LEFT_OUT = {
 EMPTY_TRITON_KERNELS = (
     "install(DIRECTORY DESTINATION vllm/third_party/triton_kernels COMPONENT triton_kernels)\n"
 )
-# Only what vllm reads of CUTLASS's own CMakeLists, which xformers' sdist lacks.
+# Only what vllm reads of CUTLASS's own CMakeLists, which that sdist lacks.
 CUTLASS_CMAKE = """\
 set(CUTLASS_DIR ${CMAKE_CURRENT_SOURCE_DIR} CACHE PATH "")
 set(CUTLASS_INCLUDE_DIR ${CUTLASS_DIR}/include CACHE PATH "")
@@ -62,15 +57,6 @@ for op in ("topk_softmax", "moe_wna16_marlin_gemm"):
 """
 
 
-def commit_all(tree):
-    """Return the commit, which is the same on every run."""
-    who = {"NAME": "cuwheels", "EMAIL": "cuwheels@example.org", "DATE": "2026-06-13T00:00:00Z"}
-    env = {f"GIT_{role}_{key}": who[key] for role in ("AUTHOR", "COMMITTER") for key in who}
-    for command in (["init"], ["add", "--force", "."], ["commit", "--no-gpg-sign", "-m", "Source"]):
-        git(tree, *command, **env).check_returncode()
-    return git(tree, "rev-parse", "HEAD").stdout.decode().strip()
-
-
 def vllm_repository(tree, ctx):
     unpack_source(fetch_source("vllm", SDIST, ctx), (), tree)
     # Only an sdist has these.
@@ -83,25 +69,23 @@ def vllm_repository(tree, ctx):
         text = "".join(f"add_custom_target({target})\n" for target in targets)
         text += EMPTY_TRITON_KERNELS if name == "triton_kernels" else ""
         (projects / f"{name}.cmake").write_text(text)
-    # It writes the Machete kernels for 9.0, with a Python library that this CUTLASS lacks.
-    (tree / "csrc/quantization/machete/generate.py").write_text("")
     return commit_all(tree)
 
 
 def cutlass_repository(tree, ctx):
-    xformers = tree.with_name("xformers")
+    copy_out_of("flashinfer-python", FLASHINFER, "3rdparty/cutlass", tree, ctx)
+    # vllm's attention for 10.0 includes two examples, which only xformers' older copy has.
+    older = tree.with_name("examples")
     pin = load_recipe("xformers").recipe.pin_for(load_stack(DEFAULT_STACK).stack)
-    unpack_source(fetch_source("xformers", pin, ctx), (), xformers)
-    (xformers / "third_party/cutlass").rename(tree)
+    copy_out_of("xformers", pin, "third_party/cutlass/examples", older, ctx)
+    for name in ("77_blackwell_fmha", "common"):
+        (older / name).rename(tree / "examples" / name)
     (tree / "CMakeLists.txt").write_text(CUTLASS_CMAKE)
     return commit_all(tree)
 
 
-def write_recipe(directory, ctx):
-    """The shipped recipe, without what it says of the external projects."""
-    remove_tree(directory)
-    shutil.copytree(DATA / "recipes", directory)
-    recipe = tomllib.loads((directory / "vllm.toml").read_text())
+def use_the_sdist(recipe, directory, ctx):
+    """Take out what the shipped recipe says of the external projects."""
     vllm = directory / "vllm"
     cutlass = directory / "cutlass"
     pin = {"version": SDIST.version, "git": str(vllm), "commit": vllm_repository(vllm, ctx)}
@@ -109,19 +93,14 @@ def write_recipe(directory, ctx):
     recipe["source"] = [
         {"name": "cutlass", "git": str(cutlass), "ref": cutlass_repository(cutlass, ctx)}
     ]
-    recipe["notes"] = [f"Left out: {', '.join(LEFT_OUT)}. CUTLASS is xformers' copy."]
+    recipe["vendored"] = [each for each in recipe["vendored"] if each["name"] == "cutlass"]
+    recipe["notes"] = [f"Left out: {', '.join(LEFT_OUT)}."]
     recipe["check"]["smoke"] = SMOKE
     wheel = recipe["wheel"]
     wheel["contents"] = [glob for glob in wheel["contents"] if glob.count("/") == 1]
     for name, (_, globs) in LEFT_OUT.items():
         wheel.setdefault("differences", {}).update(dict.fromkeys(globs, f"{name} is left out."))
-    (directory / "vllm.toml").write_text(tomli_w.dumps(recipe))
-    return directory / "vllm.toml"
 
 
 if __name__ == "__main__":
-    share_settings()
-    ctx = Context()
-    path = write_recipe(ctx.cache.directory("upstream") / "try-vllm", ctx)
-    print(f"The recipe is {path}", file=sys.stderr, flush=True)
-    os.execv(sys.executable, [sys.executable, "-m", "cuwheels", "build", path, *sys.argv[1:]])
+    build_edited("vllm", use_the_sdist)

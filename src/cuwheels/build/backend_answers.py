@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from cuwheels.build.options import BuildOptions
 from cuwheels.build.pipeline import choose_runner, open_workspace
-from cuwheels.compiler.layer import Services
+from cuwheels.compiler.serving import Services
 from cuwheels.context import Context
 from cuwheels.envs.runners.runner import Runner
 from cuwheels.errors import BadInput

@@ -27,9 +27,9 @@ from cuwheels.build.overlap import (
 from cuwheels.build.prepare import install_ahead
 from cuwheels.build.rehearse import Rehearsal
 from cuwheels.build.task import Result, resolve_task, run_task
-from cuwheels.compiler.layer import Services
 from cuwheels.compiler.remote.store import RemoteCache, using_remote
 from cuwheels.compiler.scheduler import Scheduler
+from cuwheels.compiler.serving import Services
 from cuwheels.context import Context
 from cuwheels.envs.runners.runner import stop_jobs_on
 from cuwheels.errors import CuwheelsError, Stopped, Unsuited

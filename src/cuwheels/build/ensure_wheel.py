@@ -12,8 +12,8 @@ from cuwheels.build.proof import proof_to_commit
 from cuwheels.build.rehearse import dry_run
 from cuwheels.check.distribution import read_wheel
 from cuwheels.check.verify import verify_for_user, verify_on_stack
-from cuwheels.compiler.layer import NO_SERVICES, Services
 from cuwheels.compiler.server import StepStats
+from cuwheels.compiler.serving import NO_SERVICES, Services
 from cuwheels.context import Context
 from cuwheels.envs.runners.guard import if_killed
 from cuwheels.envs.runners.runner import thread_cpu_seconds

@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from cuwheels.build.metadata import requires_torch, with_fields, with_requirements, with_torch
-from cuwheels.build.sbom import SBOM_FILE, make_sbom
+from cuwheels.build.sbom import SBOM_FILE, make_sbom, vendored_component
+from cuwheels.build.vendored import VendoredCode
 from cuwheels.envs.runners.workspace import Workspace
 from cuwheels.errors import BuildFailed
 from cuwheels.model.record import RECORD_FILE, Record
@@ -25,8 +27,18 @@ from cuwheels.wheel.archive import open_wheel
 from cuwheels.wheel.elf import Binary, read_file
 
 
+@dataclass(frozen=True)
+class Additions:
+    """What goes into a wheel besides upstream's files."""
+
+    record: Record
+    torch: str | None
+    """The version to require."""
+    vendored: Sequence[VendoredCode]
+
+
 def finish_wheels(
-    raw: Sequence[Path], plan: Plan, record: Record, torch: str | None, workspace: Workspace
+    raw: Sequence[Path], plan: Plan, additions: Additions, workspace: Workspace
 ) -> list[Path]:
     """Return the tagged wheel, then those beside it. Their platform tags are not yet proven."""
     built = [parse_wheel_filename(path.name)[:2] for path in raw]
@@ -44,12 +56,12 @@ def finish_wheels(
     tagged, *beside = (by_name[name] for name in plan.recipe.wheel_names)
     shutil.copy(Path(__file__).with_name("pack.py"), workspace.host_path("work") / "pack.py")
     return [
-        _finish(tagged, plan, record, torch, workspace),
+        _finish(tagged, plan, additions, workspace),
         *(_repack(path, plan, workspace) for path in beside),
     ]
 
 
-def _finish(raw: Path, plan: Plan, record: Record, torch: str | None, workspace: Workspace) -> Path:
+def _finish(raw: Path, plan: Plan, additions: Additions, workspace: Workspace) -> Path:
     name = plan.recipe.wheel_name
     rules = plan.recipe.wheel
     tree = workspace.host_path("work") / "wheel"
@@ -61,8 +73,8 @@ def _finish(raw: Path, plan: Plan, record: Record, torch: str | None, workspace:
 
     dist_info = tree / f"{stem}.dist-info"
     requirements = with_requirements(requirements, plan.added_requirements)
-    if torch:
-        requirements = with_torch(requirements, torch, _torch_abi(plan, requirements))
+    if additions.torch:
+        requirements = with_torch(requirements, additions.torch, _torch_abi(plan, requirements))
     _edit(dist_info / "METADATA", {"Version": [plan.version], "Requires-Dist": requirements})
     raw_tags = {f"{tag.interpreter}-{tag.abi}" for tag in parse_wheel_filename(raw.name)[3]}
     if rules.python_tag:
@@ -72,8 +84,13 @@ def _finish(raw: Path, plan: Plan, record: Record, torch: str | None, workspace:
     platform = plan.platform.manylinux_tag(plan.stack.glibc)
     full_tags = [f"{tag}-{platform}" for tag in python_tags]
     _edit(dist_info / "WHEEL", {"Root-Is-Purelib": ["false"], "Tag": full_tags})
+    record = additions.record
     write_atomically(dist_info / RECORD_FILE, as_json_file(record.model_dump(mode="json")))
-    write_atomically(dist_info / SBOM_FILE, as_json_file(make_sbom(record, name)))
+    sbom = make_sbom(record, name, list(map(vendored_component, additions.vendored)))
+    write_atomically(dist_info / SBOM_FILE, as_json_file(sbom))
+    for code in additions.vendored:
+        for file, text in code.texts.items():
+            write_atomically(dist_info / "licenses/vendored" / code.name / file, text)
 
     parts = zip(*(tag.split("-") for tag in python_tags), strict=True)
     interpreters, abis = (".".join(sorted(set(part))) for part in parts)

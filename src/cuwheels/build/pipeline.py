@@ -6,19 +6,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cuwheels.build.compile import compile_settings, probe_toolchain, run_package_build
-from cuwheels.build.finish import finish_wheels
+from cuwheels.build.finish import Additions, finish_wheels
 from cuwheels.build.forecast import remember_steps
 from cuwheels.build.options import BuildOptions, Mode
 from cuwheels.build.pack import STORE_VARIABLE
 from cuwheels.build.prepare import build_workspace, check_disk, check_memory, with_users_paths
 from cuwheels.build.record import make_record, torch_of
+from cuwheels.build.vendored import VendoredCode, read_vendored
 from cuwheels.check.checker import check
 from cuwheels.check.distribution import Distribution, read_wheel
 from cuwheels.check.logs.explain import first_error
 from cuwheels.check.stack_target import stack_target
 from cuwheels.compiler.cluster import connect_cluster
-from cuwheels.compiler.layer import NO_SERVICES, Services, compile_layer
+from cuwheels.compiler.layer import compile_layer
 from cuwheels.compiler.server import SourceFile, StepStats
+from cuwheels.compiler.serving import NO_SERVICES, Services
 from cuwheels.context import Context
 from cuwheels.envs.runners.choose import start_runner
 from cuwheels.envs.runners.runner import Runner
@@ -69,10 +71,11 @@ def pipeline(
     """Run the stages that `options.mode` asks for, and yield what they made."""
     runner = choose_runner(build, options, ctx, services)
     with open_workspace(build, runner, options, ctx) as workspace:
+        vendored = read_vendored(build, workspace, ctx) if options.mode.checks else []
         raw_wheels, stats = _compile(build, workspace, options, ctx, services, files)
         result = PipelineResult(runner, stats)
         if options.mode.finishes:
-            result.wheels = _finish(raw_wheels, build, workspace, options.mode, ctx)
+            result.wheels = _finish(raw_wheels, build, vendored, workspace, options.mode, ctx)
         if options.mode.checks:
             ctx.events.stage("verify")
             skipped = files.skipped_checks() if files else {}
@@ -186,15 +189,20 @@ def _compile(
 
 
 def _finish(
-    raw_wheels: list[Path], build: Build, workspace: Workspace, mode: Mode, ctx: Context
+    raw_wheels: list[Path],
+    build: Build,
+    vendored: list[VendoredCode],
+    workspace: Workspace,
+    mode: Mode,
+    ctx: Context,
 ) -> list[Path]:
     ctx.events.stage("finish")
     torch = torch_of(build, site_packages(workspace.target.host, build.plan.python))
-    record = make_record(build, torch)
+    additions = Additions(make_record(build, torch), build.locks.base.torch, vendored)
     workspace = workspace.with_dir("work", _new_sibling(workspace, "finish"), writable=True)
     if not mode.checks:  # such a wheel is never kept, so compressing it would only cost time
         workspace = workspace.with_env({STORE_VARIABLE: "1"})
-    return finish_wheels(raw_wheels, build.plan, record, build.locks.base.torch, workspace)
+    return finish_wheels(raw_wheels, build.plan, additions, workspace)
 
 
 def _check(

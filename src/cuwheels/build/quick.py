@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from cuwheels.build.options import BuildOptions
 from cuwheels.build.pipeline import pipeline
-from cuwheels.compiler.layer import Services
 from cuwheels.compiler.server import StepStats
+from cuwheels.compiler.serving import Services
 from cuwheels.context import Context
 from cuwheels.envs.userenv.install import install_with_uv
 from cuwheels.plan.resolve import Build

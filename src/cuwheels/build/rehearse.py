@@ -12,8 +12,8 @@ from cuwheels.build.options import REHEARSAL, BuildOptions
 from cuwheels.build.pipeline import PartialBuild, pipeline
 from cuwheels.build.sample import Sample
 from cuwheels.check.checker import NEED_EVERY_FILE
-from cuwheels.compiler.layer import NO_SERVICES, Services
 from cuwheels.compiler.server import StepStats
+from cuwheels.compiler.serving import NO_SERVICES, Services
 from cuwheels.context import Context
 from cuwheels.envs.runners.workspace import Workspace
 from cuwheels.errors import BuildFailed, CuwheelsError

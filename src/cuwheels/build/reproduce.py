@@ -11,7 +11,7 @@ from cuwheels.build.ensure_wheel import build_wheel
 from cuwheels.build.finish import as_json_file
 from cuwheels.build.options import BuildOptions
 from cuwheels.build.record import make_record
-from cuwheels.build.sbom import SBOM_FILE, make_sbom
+from cuwheels.build.sbom import SBOM_FILE, make_sbom, vendored_in
 from cuwheels.check.distribution import read_wheel
 from cuwheels.check.verify import needs_beside
 from cuwheels.context import Context
@@ -122,4 +122,5 @@ def _differ_only_by_release(given: Wheel, rebuilt: Wheel, record: Record) -> boo
     if record_path not in changed or not set(changed) <= {record_path, sbom_path}:
         return False
     name = parse_wheel_filename(rebuilt.path.name)[0]
-    return given.metadata_file(SBOM_FILE) == as_json_file(make_sbom(record, name))
+    vendored = vendored_in(rebuilt.metadata_file(SBOM_FILE) or b"")
+    return given.metadata_file(SBOM_FILE) == as_json_file(make_sbom(record, name, vendored))

@@ -3,8 +3,11 @@
 Plain data, not a library's model: the wheel's bytes must not follow a library's version.
 """
 
+import json
+from collections.abc import Sequence
 from urllib.parse import quote
 
+from cuwheels.build.vendored import VendoredCode
 from cuwheels.model.lock import CondaPackage, PypiPackage
 from cuwheels.model.record import Record
 
@@ -12,7 +15,8 @@ SBOM_FILE = "sboms/cuwheels.cdx.json"
 Json = dict[str, object]
 
 
-def make_sbom(record: Record, wheel_name: str) -> Json:
+def make_sbom(record: Record, wheel_name: str, vendored: Sequence[Json]) -> Json:
+    """`vendored` has a component for each project whose code is in the wheel."""
     conda = [_conda(package) for group in record.conda.values() for package in group]
     pypi = [_pypi(package) for group in record.pypi.values() for package in group]
     sources = [
@@ -21,6 +25,7 @@ def make_sbom(record: Record, wheel_name: str) -> Json:
     ]
     used = {component["purl"]: component for component in (*conda, *pypi, *sources)}
     wheel = _component(wheel_name, record.version, "pypi", ())
+    parts = {"components": vendored} if vendored else {}
     torch = [purl for purl, component in used.items() if component["name"] == "torch"]
     return {
         "bomFormat": "CycloneDX",
@@ -29,7 +34,7 @@ def make_sbom(record: Record, wheel_name: str) -> Json:
         "metadata": {
             "lifecycles": [{"phase": "build"}],
             "tools": {"components": [{"type": "application", "name": "cuwheels"}]},
-            "component": wheel | {"pedigree": _pedigree(record)},
+            "component": wheel | {"pedigree": _pedigree(record)} | parts,
         },
         # "excluded" is CycloneDX's word for what builds a product but is not needed to run it.
         "components": [
@@ -53,6 +58,18 @@ def _pedigree(record: Record) -> Json:
         patches = ", ".join(f"{name} (sha256 {sha})" for name, sha in record.patches.items())
         pedigree["notes"] = f"Patched with {patches}."
     return pedigree
+
+
+def vendored_in(sbom: bytes) -> list[Json]:
+    return list(json.loads(sbom)["metadata"]["component"].get("components", []))
+
+
+def vendored_component(code: VendoredCode) -> Json:
+    """A part of the wheel itself. A copy inside another project's source gives no version."""
+    component: Json = {"type": "library", "bom-ref": f"vendored:{code.name}", "name": code.name}
+    if code.version:
+        component["version"] = code.version
+    return component | {"licenses": [{"expression": code.license}]}
 
 
 def _conda(package: CondaPackage) -> Json:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from cuwheels.build.options import BuildOptions
 from cuwheels.build.pipeline import PartialBuild, pipeline
 from cuwheels.build.sharding import Shard
-from cuwheels.compiler.layer import Services
 from cuwheels.compiler.server import SourceFile, StepStats
+from cuwheels.compiler.serving import Services
 from cuwheels.context import Context
 from cuwheels.errors import BuildFailed
 from cuwheels.plan.resolve import Build

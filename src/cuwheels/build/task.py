@@ -17,7 +17,7 @@ from cuwheels.build.options import QUICK, REAL, REHEARSAL, SHARD, BuildOptions
 from cuwheels.build.quick import QuickBuild, build_quickly
 from cuwheels.build.rehearse import Rehearsal, rehearse
 from cuwheels.build.shard import CompiledShard, compile_shard
-from cuwheels.compiler.layer import Services
+from cuwheels.compiler.serving import Services
 from cuwheels.context import Context
 from cuwheels.errors import BadInput
 from cuwheels.plan.needs import needed_packages, plan_need

@@ -64,7 +64,7 @@ def _expected(binary: Binary, plan: Plan) -> set[str] | None:
         return None
     if plan.recipe.cuda.needs_sm90a is None and HOPPER_ONLY not in binary.cubins:
         plan = plan.without_sm90a()  # the recipe does not insist, so the kernels' bodies decide
-    return _code_names(plan.cubins, plan.ptx)
+    return _code_names(plan.compiled, plan.ptx)
 
 
 def _compare(where: str, expected: set[str], binary: Binary) -> Iterator[Finding]:
@@ -96,7 +96,7 @@ def _check_groups(name: str, binaries: list[Binary], plan: Plan) -> Iterator[Fin
     """Check a package that picks targets per group of kernels, within the planned generations."""
     for target in plan.targets:
         routes = {loadable_code(binary, target.gpu).route for binary in binaries} - {"none"}
-        if not routes or (routes == {"ptx"} and not plan.is_ptx_only(target)):
+        if routes <= {"ptx"}:
             message = f"{name} has no cubin that runs on {target.gpu}."
             yield Finding(Code.NO_KERNEL_IMAGE, message, _DIALECT_FIX)
     for binary in binaries:

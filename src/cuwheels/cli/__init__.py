@@ -13,6 +13,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import takewhile
 from pathlib import Path
 from typing import NoReturn
 
@@ -27,7 +28,7 @@ HELP = """Reproducible source builds of PyTorch and CUDA wheels.
 Example: `cuwheels build xformers --archs 9.0`
 """
 GROUPS = {
-    "Build wheels": ["build", "plan", "fetch", "env"],
+    "Build wheels": ["build", "plan", "fetch", "run", "env"],
     "Check a wheel or an environment": ["verify", "gpu-kit", "reproduce", "doctor", "install"],
     "Look things up, on any system": ["inspect", "explain", "matrix"],
     "Publish an index": ["index", "publish", "release", "preflight", "pages"],
@@ -40,9 +41,11 @@ NEED_THE_TOOLCHAIN = (
     *("build", "fetch", "new", "lock", "env"),
     *("verify", "reproduce", "publish", "release"),
 )
-USE_THE_CACHE = (*NEED_THE_TOOLCHAIN, "outdated", "install", "gpu-kit")
-USE_THE_NETWORK = (*USE_THE_CACHE, "plan", "preflight", "pages")
-NEED_LINUX = (*USE_THE_NETWORK, "cache", "doctor")
+_FETCH = (*NEED_THE_TOOLCHAIN, "outdated", "install", "gpu-kit")
+USE_THE_CACHE = (*_FETCH, "run")
+# `run` must pass the environment on as it is, so it applies the network settings itself.
+USE_THE_NETWORK = (*_FETCH, "plan", "preflight", "pages")
+NEED_LINUX = (*USE_THE_NETWORK, "run", "cache", "doctor")
 
 
 def make_app() -> App:
@@ -85,11 +88,12 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 def _run(arguments: list[str]) -> NoReturn:
     """Run the command that was named, and turn its failure into a message and an exit code."""
-    as_json = "--json" in arguments
+    ours = list(takewhile(lambda word: word != "--", arguments))
+    as_json = "--json" in ours
     command = ""
     if arguments and arguments[0] in COMMANDS:
         command = arguments[0]
-    wants_help = "--help" in arguments or "-h" in arguments
+    wants_help = "--help" in ours or "-h" in ours
     _stop_on_signals()
     try:
         with nullcontext() if wants_help else _prepared_for(command):

@@ -17,7 +17,7 @@ def describe_plan(plan: Plan) -> dict[str, object]:
         "stack": plan.stack_file.name,
         "python": plan.python,
         "platform": plan.platform.name,
-        "targets": [target.sm for target in plan.cubins],
+        "targets": [target.sm for target in plan.compiled],
         "ptx": [target.compute for target in plan.ptx],
         "variant": plan.variant or None,
         "proof": plan.recipe.proof and plan.recipe.proof.level,
@@ -36,8 +36,6 @@ def plan_notes(plan: Plan) -> list[str]:
 def code_name(target: Arch, plan: Plan) -> str:
     if not plan.targets:
         return "compiled at run time"
-    if plan.is_ptx_only(target) and not target.ptx:
-        return target.compute
     return plan.compiled_as(target).sm
 
 

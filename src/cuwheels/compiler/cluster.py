@@ -134,6 +134,11 @@ class Cluster:
             return self._largest
         return 0
 
+    def task(
+        self, tool: str, key: str, identity: dict[str, Any], names: dict[str, str], inputs: bytes
+    ) -> Task:
+        return Task(self.toolchain, tool, key, identity, names, inputs)
+
     def poll(self) -> None:
         with suppress(Exception):  # a silent scheduler shows in `largest`
             workers = self._client.scheduler_info(n_workers=-1)["workers"].values()

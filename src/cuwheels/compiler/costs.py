@@ -15,6 +15,7 @@ from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt
 from cuwheels.model.report import StepRun
 from cuwheels.util import GIB, write_atomically
 
+COSTS_PREFIX = "costs-v1/"  # in a remote cache
 SECONDS_BETWEEN_SAVES = 5
 LONG_FILE_SECONDS = 30
 # The memory of a tool that has not been measured yet. cicc, gcc and ld take the recipe's figure.

@@ -2,52 +2,33 @@
 
 import json
 import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from cuwheels.compiler import wrapper
-from cuwheels.compiler.cluster import Cluster
-from cuwheels.compiler.costs import Costs
-from cuwheels.compiler.remote.packs import COSTS_PREFIX
-from cuwheels.compiler.remote.store import RemoteCache
-from cuwheels.compiler.scheduler import Scheduler
-from cuwheels.compiler.server import SourceFile, StepServer
-from cuwheels.compiler.step_cache import STEP_KINDS, StepCache
+from cuwheels.compiler.server import StepServer
+from cuwheels.compiler.serving import NO_SERVICES, ServerSettings, Services, job_variables, serving
 from cuwheels.compiler.wrapper.protocol import WrapperConfig
 from cuwheels.context import Context
-from cuwheels.envs.runners.guard import if_killed
 from cuwheels.envs.runners.runner import FIXED_ROOT
 from cuwheels.envs.runners.workspace import Workspace, site_packages
 from cuwheels.envs.toolchain import gcc_digest, tool_digests
+from cuwheels.model.arch import Arch, names_of_code_for
 from cuwheels.model.platforms import HOST_PLATFORM, Platform
 
 # __TIMESTAMP__ would be the date of a generated file. This is the date of every unpacked source.
 FIXED_TIMESTAMP = ('-D__TIMESTAMP__="Tue Jan  1 00:00:00 1980"', "-Wno-builtin-macro-redefined")
-MOST_FILES_AHEAD = 64
-SOCKET_NAME = "steps"
 
 
-@dataclass(frozen=True)
-class CompileSettings:
+@dataclass(frozen=True, kw_only=True)
+class CompileSettings(ServerSettings):
     """What the compile layer needs to know of one build."""
 
-    name: str
-    """What its step costs are stored under."""
     python: str
     platform: Platform
-    step_memory: int
-    """The bytes to reserve for a step that has never been measured."""
-    shipped_costs: Path | None = None
-    """A directory that may hold step costs from another machine."""
-    owner: str | None = None
-    """If given, the results are cached for this package alone."""
-    use_cache: bool = True
     has_kernels: bool = True
-    should_compile: Callable[[SourceFile], bool] | None = None
-    """If given, it says which files are compiled. The others become empty objects."""
     # The rest changes the compilers' flags, as `WrapperConfig` describes.
     nvcc_flags: Sequence[str] = ()
     seeded: bool = False
@@ -57,19 +38,8 @@ class CompileSettings:
     own_ptx: Sequence[str] = ()
     cxx_standard: int | None = None
     private_libstdcxx: bool = True
-
-
-@dataclass(frozen=True)
-class Services:
-    """The running things that a build's steps use. Several builds may share them."""
-
-    scheduler: Scheduler | None = None
-    """Without one, the build has this machine to itself."""
-    remote: RemoteCache | None = None
-    cluster: Cluster | None = None
-
-
-NO_SERVICES = Services()
+    gpus: Sequence[Arch] = ()
+    precompiled_headers: Sequence[Sequence[str]] = ()
 
 
 @contextmanager
@@ -77,68 +47,10 @@ def compile_layer(
     settings: CompileSettings, workspace: Workspace, ctx: Context, services: Services = NO_SERVICES
 ) -> Iterator[tuple[Workspace, StepServer]]:
     """Yield the workspace with the wrappers switched on, and the server behind them."""
-    remote = services.remote
-    costs_name = f"{settings.name}.json"
-    costs = _known_costs(costs_name, settings, ctx, remote)
-    server = StepServer(
-        services.scheduler or Scheduler(ctx.limits.cores, ctx.limits.memory),
-        costs,
-        _step_caches(settings, ctx, remote),
-        _tool_digests(settings, workspace),
-        services.cluster,
-        settings.should_compile,
-    )
-    cores = ctx.limits.cores + (services.cluster.threads if services.cluster else 0)
-    jobs = str(parallel_jobs(cores, costs.has_long_files))
-    # A socket's path may have only 108 bytes, so it cannot live in the cache.
-    with (
-        tempfile.TemporaryDirectory(prefix="cuwheels-") as socket_dir,
-        if_killed("rm", "-r", socket_dir),
-        server.listening(Path(socket_dir, SOCKET_NAME)),
-    ):
-        workspace = workspace.with_dir("socket", Path(socket_dir))
-        workspace = _with_wrappers(workspace, _wrapper_config(settings, workspace))
-        workspace = workspace.with_env({"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs})
-        try:
-            yield workspace, server
-        finally:
-            if remote and server.stats.steps_run:
-                remote.upload(COSTS_PREFIX + costs_name, costs.to_bytes, replace=True)
-
-
-def parallel_jobs(cores: int, has_long_files: bool) -> int:
-    """How many files the build system is to compile at once.
-
-    With more than there are cores, a step is always ready. Where files are known to be
-    long, many more let the scheduler start the longest first.
-    """
-    ahead = min(3 * cores, MOST_FILES_AHEAD) if has_long_files else 0
-    return cores + 2 + ahead
-
-
-def _known_costs(
-    name: str, settings: CompileSettings, ctx: Context, remote: RemoteCache | None
-) -> Costs:
-    """Merge the shipped costs with those that this and other machines have measured."""
-    costs_dir = ctx.cache.directory("costs")
-    costs = Costs(settings.step_memory, costs_dir / name)
-    for directory in filter(None, [settings.shipped_costs, costs_dir]):
-        with suppress(OSError):
-            costs.merge((directory / name).read_bytes())
-    if remote:
-        costs.merge(remote.download(COSTS_PREFIX + name) or b"")
-    return costs
-
-
-def _step_caches(
-    settings: CompileSettings, ctx: Context, remote: RemoteCache | None
-) -> dict[str, StepCache]:
-    if not settings.use_cache:
-        return {}
-    return {
-        kind: StepCache(ctx.cache.directory(kind), remote, kind, settings.owner)
-        for kind in STEP_KINDS
-    }
+    with serving(settings, _tool_digests(settings, workspace), ctx, services) as (server, socket):
+        workspace = workspace.with_dir("socket", socket.parent)
+        workspace = _with_wrappers(workspace, _wrapper_config(settings, workspace, socket.name))
+        yield workspace.with_env(job_variables(server, ctx.limits.cores)), server
 
 
 def _tool_digests(settings: CompileSettings, workspace: Workspace) -> dict[str, str]:
@@ -150,10 +62,10 @@ def _tool_digests(settings: CompileSettings, workspace: Workspace) -> dict[str, 
     return {tool: f"rehearsal {digest}" for tool, digest in digests.items()}
 
 
-def _wrapper_config(settings: CompileSettings, workspace: Workspace) -> WrapperConfig:
+def _wrapper_config(settings: CompileSettings, workspace: Workspace, socket: str) -> WrapperConfig:
     prefix = workspace.mounts.get("prefix")
     return WrapperConfig(
-        socket=str(workspace.container_path("socket") / SOCKET_NAME),
+        socket=str(workspace.container_path("socket") / socket),
         use_cache=settings.use_cache,
         libdevice_dir=str(workspace.container_path("cuda") / "nvvm/libdevice"),
         nvcc_flags=list(settings.nvcc_flags),
@@ -171,6 +83,9 @@ def _wrapper_config(settings: CompileSettings, workspace: Workspace) -> WrapperC
         cxx_standard=settings.cxx_standard,
         has_kernels=settings.has_kernels,
         is_partial=settings.should_compile is not None,
+        code_for_gpus={gpu.digits: names_of_code_for(gpu) for gpu in sorted(settings.gpus)},
+        precompiled_headers=list(map(list, settings.precompiled_headers)),
+        precompiled_dir=str(workspace.container_path("work") / "precompiled"),
     )
 
 

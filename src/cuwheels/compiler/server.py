@@ -8,16 +8,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cuwheels.compiler.cluster import Cluster, Task
 from cuwheels.compiler.costs import Cost, Costs, Label
 from cuwheels.compiler.scheduler import HEADROOM, Claim, Scheduler, rank_of
 from cuwheels.compiler.step_cache import StepCache, owned_key, pack_entry, step_key, unpack_entry
+from cuwheels.compiler.tool_identity import Tool, ToolIdentifier
 from cuwheels.compiler.wrapper.protocol import Connection, Files
 from cuwheels.errors import BuildFailed
 from cuwheels.model.report import DEVICE_TOOLS, StepRun
 from cuwheels.util import GIB
+
+if TYPE_CHECKING:  # it is slow to import, and `run` does not need it
+    from cuwheels.compiler.cluster import Cluster
 
 JOURNAL_FORMAT = 1
 MOST_CONNECTIONS = 2**16
@@ -43,6 +46,8 @@ class StepStats:
     compiled: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
     """What became of each file, in a shard or a rehearsal."""
+    reused: list[str] = field(default_factory=list)
+    """The files whose whole call came from the cache."""
     processors: dict[str, str] = field(default_factory=dict)
     """Each -march above the baseline, with a file that was compiled with it."""
     began: float = field(default_factory=time.monotonic)
@@ -88,9 +93,11 @@ class StepServer:
     caches: dict[str, StepCache]
     """By kind; empty if nothing is to be cached."""
     tool_digests: dict[str, str]
-    cluster: Cluster | None = None
+    cluster: "Cluster | None" = None
     should_compile: Callable[[SourceFile], bool] | None = None
     """If given, it says which files are compiled."""
+    identifier: ToolIdentifier | None = None
+    """For tools that are the user's own, and so not in `tool_digests`."""
     stats: StepStats = field(default_factory=StepStats)
     failure: OSError | None = None
     """An error of the cache's disk. The wrapper only sees us hang up, and so fails the build."""
@@ -129,9 +136,10 @@ class StepServer:
     def _answer(self, wrapper: Connection) -> None:
         request = wrapper.receive()
         stats = self.stats
-        answer = {}
+        answer: dict[str, Any] = {}
+        files = None
         match request["kind"]:
-            case "request":
+            case "request" | "lookup":
                 self._serve(wrapper, request)
                 return
             case "processor":
@@ -147,19 +155,43 @@ class StepServer:
                 stats.compiled.append(request["source"])
             case "failed":
                 stats.failed.append(request["source"])
-        wrapper.send("noted", None, **answer)
+            case "identify" if self.identifier:
+                tool = Tool(request["name"], request["program"], request["environment"])
+                answer["digest"], answer["paths"] = self.identifier.identify(tool)
+            case "recall" if self.identifier:
+                found = self._whole_calls.find(step_key("call", request["identity"]))
+                files = found.files if found else None
+            case "remember" if self.identifier:
+                self._whole_calls.put(step_key("call", request["identity"]), request["files"])
+            case "reused":
+                stats.reused.append(request["source"])
+        wrapper.send("noted", files, **answer)
+
+    @property
+    def _whole_calls(self) -> StepCache:
+        return replace(self.caches["objects"], remote=None)
+
+    def _key(self, request: dict[str, Any]) -> str | None:
+        if not request["identity"]:
+            return None
+        if self.identifier:
+            return step_key(request["tool_digest"], request["identity"])
+        return step_key(self.tool_digests[request["tool"]], request["identity"])
 
     def _serve(self, wrapper: Connection, request: dict[str, Any]) -> None:
         label = (request["tool"], Path(request["path"]).name, request["target"])
         identity = request["identity"]
         self._first_seen.setdefault(request["path"], self.scheduler.clock())
-        key = identity and step_key(self.tool_digests[request["tool"]], identity)
+        key = self._key(request)
         is_device = request["tool"] in DEVICE_TOOLS
         cache = self.caches.get("steps" if is_device else "objects")
         found = cache.find(key) if key and cache else None
         if found:
             self.stats.add(StepRun(*label, cached=True, key=found.key, copy_key=found.copy_key))
             wrapper.send("cached", found.files)
+            return
+        if request["kind"] == "lookup":
+            wrapper.send("missing")
             return
         # Leave configure probes out of the cost estimates.
         if request.get("is_compiler_test"):
@@ -173,7 +205,7 @@ class StepServer:
         files = None
         if key and is_device:
             files = self._on_cluster(wrapper, label, key, identity, record)
-        if files:
+        if key and files:
             if cache:
                 cache.put(key, files)
             wrapper.send("cached", files)
@@ -205,7 +237,7 @@ class StepServer:
         sent = wrapper.receive()
         asked = self._clock()
         inputs = pack_entry(key, sent.pop("files"))
-        task = Task(self.cluster.toolchain, label[0], key, identity, sent["names"], inputs)
+        task = self.cluster.task(label[0], key, identity, sent["names"], inputs)
         answer = self.cluster.run(task, int(HEADROOM * self.costs.expected(*label).memory))
         files = None
         if answer and answer.entry:

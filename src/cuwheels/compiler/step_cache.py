@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import zstandard
 
-from cuwheels.compiler.wrapper.protocol import Files
+from cuwheels.compiler.wrapper.protocol import MANIFEST, Files
 from cuwheels.util import MAX_CACHE_ENTRY, json_digest, write_atomically
 
 if TYPE_CHECKING:  # it is slow to import, and `plan` needs only the names of entries
@@ -75,7 +75,7 @@ def shareable_entry(key: str, entry: bytes, stored_as: str | None = None) -> byt
     if files is None:
         return None
     is_preprocessed_source = "--gen_c_file_name" in files and "-o" not in files  # from cudafe++
-    if is_preprocessed_source or _DEBUG_SECTION in files.get("-o", b""):
+    if is_preprocessed_source or MANIFEST in files or _DEBUG_SECTION in files.get("-o", b""):
         return None
     # Warnings quote lines, and cicc writes out declarations that nothing reads.
     quoting = {"stdout", "stderr", "--gen_c_file_name"}

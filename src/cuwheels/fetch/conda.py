@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import os
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -55,12 +56,9 @@ def install(
     """Fill `prefix` so that it works when it is mounted at `container_path`."""
     packages = list(packages)
     for package in packages:
-        unpacked = (
-            ctx.cache.directory("conda") / f"{package.name}-{package.version}-{package.build}"
-        )
-        if not _is_whole(unpacked):
+        if not _is_whole(_cached(package, ctx)):
             ctx.require_network(f"The package {package.name}")
-            remove_tree(unpacked)
+            remove_tree(_cached(package, ctx))
     try:
         asyncio.run(
             rattler.install(
@@ -76,6 +74,18 @@ def install(
         )
     except Exception as error:
         raise FetchFailed(f"Could not install from conda-forge: {error}", _NETWORK_FIX) from None
+
+
+def unpacked(package: CondaPackage, ctx: Context) -> Path:
+    """A package's own files, with the `info` directory that no prefix gets."""
+    if not _is_whole(_cached(package, ctx)):
+        with tempfile.TemporaryDirectory(dir=ctx.cache.directory("tmp")) as prefix:
+            install([package], Path(prefix), Path(prefix), ctx)
+    return _cached(package, ctx)
+
+
+def _cached(package: CondaPackage, ctx: Context) -> Path:
+    return ctx.cache.directory("conda") / f"{package.name}-{package.version}-{package.build}"
 
 
 class _Downloads(InstallerReporter):
@@ -95,14 +105,14 @@ class _Downloads(InstallerReporter):
         self._events.download("conda packages", done, size)
 
 
-def _is_whole(unpacked: Path) -> bool:
+def _is_whole(download: Path) -> bool:
     """Whether a download has all its files. rattler would link a damaged one as it is."""
     try:
-        paths = json.loads((unpacked / "info/paths.json").read_bytes())["paths"]
+        paths = json.loads((download / "info/paths.json").read_bytes())["paths"]
     except (OSError, ValueError):
         return False
     files = (p for p in paths if p["path_type"] == "hardlink" and "size_in_bytes" in p)
-    return has_files(unpacked, {path["_path"]: path["size_in_bytes"] for path in files})
+    return has_files(download, {path["_path"]: path["size_in_bytes"] for path in files})
 
 
 def _channel() -> rattler.Channel:

@@ -62,7 +62,7 @@ def named_ref(source: ExtraSource, main: Path) -> str | None:
     """The ref that the main source's archive names for another source, if it names one."""
     assert source.ref_file and source.ref_pattern
     match = re.search(source.ref_pattern, read_member(main, source.ref_file), re.MULTILINE)
-    return match and (match[1] or "")
+    return match and match.expand(source.ref_template)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Literal
 
 from cuwheels.errors import BadInput
@@ -21,7 +22,7 @@ GENERATIONS = {
     "blackwell": "10.0 10.3 12.0 12.1",
     "blackwell+tegra": "11.0",
 }
-# PipelineResult, as their boxes and nvidia-smi name them. The first match counts.
+# Products, as their boxes and nvidia-smi name them. The first match counts.
 PRODUCTS = {
     "8.9": r"rtx ?40[5-9]0|rtx ?\d{4} ada(?: generation)?|l4|l20|l40s?",
     "7.0": r"v100s?|titan v",
@@ -102,6 +103,14 @@ def code_for(gpu: Arch, cubins: Iterable[Arch], ptx: Iterable[Arch]) -> tuple[Ro
 def serves(targets: Sequence[Arch], gpu: Arch) -> bool:
     """Whether a build for a list such as "8.0 9.0+PTX" runs on the GPU."""
     return code_for(gpu, targets, [target for target in targets if target.ptx])[0] != "none"
+
+
+def names_of_code_for(gpu: Arch) -> list[str]:
+    """All machine code and PTX that runs on a GPU, such as sm_80 and compute_75."""
+    parts = product(range(5, gpu.major + 1), range(10), ("", "a", "f"))
+    targets = [Arch(*each) for each in parts]
+    cubins = [target.sm for target in targets if target.cubin_runs_on(gpu)]
+    return [*cubins, *(target.compute for target in targets if target.ptx_runs_on(gpu))]
 
 
 def parse_archs(text: str, native: Callable[[], list[str]] = list) -> tuple[Arch, ...]:

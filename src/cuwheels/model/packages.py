@@ -25,6 +25,7 @@ class Package:
     requirement: str | None = None
     optional: Sequence[str] = ()
     is_often_undeclared: bool = False
+    non_commercial: str | None = None
 
 
 def package_named(name: str) -> Package:

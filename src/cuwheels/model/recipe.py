@@ -29,9 +29,11 @@ from cuwheels.model.components import Component
 from cuwheels.model.platforms import PLATFORMS, PRIMARY_PLATFORM, Platform
 from cuwheels.model.sources import ExtraSource, OneGroupPattern, Pin, SourceChoice
 from cuwheels.model.stack import PYTHON_VERSION, PlatformName, Stack
+from cuwheels.model.tags import python_number
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+HeaderList = Annotated[str, Field(pattern=r"^[\w./+-]+( +[\w./+-]+)*$")]
 # One word of a local version, which must not read as a target.
 VARIANT_NAME = r"^[a-z]+$"
 # The keys of [build] and [cuda] that go into a recipe's lock.
@@ -74,8 +76,13 @@ class BuildTable(Model):
     """Config settings for the build backend, as `KEY=VALUE`, with placeholders."""
     cxx_standard: Literal[17, 20, 23] | None = None
     """Put this C++ standard in place of any older `-std` that the package passes to a compiler."""
+    precompiled_headers: tuple[HeaderList, ...] = ()
+    """Headers that many C++ files begin with, to be [parsed once](#precompiled-headers). An entry
+    may list several, in their order, as in "Python.h torch/script.h"."""
     platforms: tuple[PlatformName, ...] = tuple(PLATFORMS)
     """The platforms that the recipe can build for."""
+    pythons: SpecifierText = ""
+    """The Python versions that it can build for, such as ">=3.11,<3.14"."""
     cross: bool = True
     """False if the build runs programs that it compiles or takes from `conda`. It then works only
     on a machine of the wheel's own platform."""
@@ -101,7 +108,7 @@ class CudaTable(Model):
     `grouped`: the package picks targets for each group of kernels, and each GPU needs a cubin
     somewhere. `fixed`: it always builds `targets`. `none`: it has no kernels."""
     ptx_only: ArchList | None = None
-    """Targets that the package builds only as PTX, with no machine code."""
+    """Targets that the package builds only as PTX. cuwheels adds their machine code."""
     needs_sm90a: bool | None = None
     """Whether the package has kernels for Hopper alone, as CUTLASS does. They also compile for
     plain 9.0, but then compute nothing. So unless this is false, 9.0 is compiled as 9.0a, which
@@ -210,6 +217,16 @@ class CheckTable(Model):
     """How long the smoke test, or the GPU check, may run before it counts as failed."""
 
 
+class Vendored(Model):
+    name: Name
+    """The project whose code is compiled into the wheel, such as "cutlass"."""
+    license: str
+    """Its licence, as an SPDX expression."""
+    file: Annotated[str, with_placeholders("sources", "site_packages")]
+    """Its licence text, from the top of the source or in `${sources}` or `${site_packages}`. Of a C
+    or C++ header, the opening comment is taken."""
+
+
 class Proof(Model):
     level: Literal[
         "built and verified",
@@ -251,6 +268,8 @@ class Override(Changes):
     """The torch versions that it is for."""
     toolkit: SpecifierText = ""
     """The CUDA versions that it is for."""
+    gcc: SpecifierText = ""
+    """The gcc versions that it is for."""
     platform: PlatformName | None = None
     """The platform that it is for, named as in a stack's `.lock` directory."""
     pinned: bool = False
@@ -265,7 +284,8 @@ class Override(Changes):
             return False
         if self.platform not in (None, platform.name):
             return False
-        return is_within(stack.torch, self.torch) and is_within(stack.cuda, self.toolkit)
+        rules = [(stack.torch, self.torch), (stack.cuda, self.toolkit), (stack.gcc, self.gcc)]
+        return all(is_within(version, rule) for version, rule in rules)
 
 
 class Variant(Changes):
@@ -290,6 +310,8 @@ class Recipe(Model):
     """One `[[pin]]` table per version. The first that suits the stack is built."""
     source: tuple[ExtraSource, ...] = ()
     """`[[source]]` tables: what the build would otherwise download."""
+    vendored: tuple[Vendored, ...] = ()
+    """`[[vendored]]` tables. The wheel carries each licence, and its SBOM names each project."""
     version_file: str | None = None
     """The source file that holds the version, for builds with `--ref` or `--source`."""
     build: BuildTable = BuildTable()
@@ -387,6 +409,14 @@ class Recipe(Model):
             raise Unsuited(
                 f"{self.name} cannot be cross-built: its build runs programs for {platform.name}.",
                 f"Build it on a machine that runs {platform.label}.",
+            )
+
+    def check_python(self, python: str) -> None:
+        if not is_within(python_number(python), self.build.pythons):
+            raise Unsuited(
+                f"{self.name} cannot be built for Python {python}: its recipe is for "
+                f"{self.build.pythons}.",
+                "Choose another --python, or a later version of the package.",
             )
 
     def _changed(self, changes: Iterable[Changes]) -> "Recipe":

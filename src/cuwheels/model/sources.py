@@ -85,17 +85,22 @@ class Patch:
     content: bytes
 
 
-def _with_one_group(pattern: str) -> str:
+def _compiles(pattern: str) -> str:
     try:
-        groups = re.compile(pattern).groups
+        re.compile(pattern)
     except re.error as error:
         raise ValueError(str(error)) from None
-    if groups != 1:
+    return pattern
+
+
+def _with_one_group(pattern: str) -> str:
+    if re.compile(pattern).groups != 1:
         raise ValueError("the pattern needs exactly one group")
     return pattern
 
 
-OneGroupPattern = Annotated[str, AfterValidator(_with_one_group)]
+GroupPattern = Annotated[str, AfterValidator(_compiles)]
+OneGroupPattern = Annotated[GroupPattern, AfterValidator(_with_one_group)]
 
 
 class ExtraSource(Model):
@@ -109,8 +114,11 @@ class ExtraSource(Model):
     """A tag, a full commit, or the version in the URL."""
     ref_file: str | None = None
     """Or the file in the main source where upstream writes that ref."""
-    ref_pattern: OneGroupPattern | None = None
-    """A regular expression whose one group is the ref in that file."""
+    ref_pattern: GroupPattern | None = None
+    """A regular expression whose one group is the ref in that file. A group of the form
+    `([0-9a-f]{40})` is a whole commit, so such a source is pinned by the main one."""
+    ref_template: str = r"\1"
+    """How the ref is put together, if the pattern has several groups."""
     optional: bool = False
     """Leave the source out where the main source names no such ref."""
     sha256: Sha256 | None = None
@@ -124,7 +132,18 @@ class ExtraSource(Model):
             raise ValueError("give either ref, or ref-file and ref-pattern")
         if self.git and not (self.ref or self.ref_file):
             raise ValueError("a git source needs ref, or ref-file and ref-pattern")
+        used = set(map(int, re.findall(r"\\(\d+)", self.ref_template)))
+        if self.ref_pattern and used != set(range(1, re.compile(self.ref_pattern).groups + 1)):
+            raise ValueError(
+                "ref-pattern needs exactly one group, or those that ref-template names"
+            )
         return self
+
+    @property
+    def names_a_commit(self) -> bool:
+        """Whether the main source can only name it by a whole commit."""
+        is_plain = bool(self.git) and self.ref_template == r"\1"
+        return is_plain and "([0-9a-f]{40})" in (self.ref_pattern or "")
 
 
 class ResolvedRef(Model):

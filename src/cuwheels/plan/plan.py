@@ -14,12 +14,12 @@ from cuwheels.model.arch import Arch, dialects, merge_archs, serves
 from cuwheels.model.base import PATH_PLACEHOLDERS
 from cuwheels.model.facts import (
     Toolkit,
-    driver_for_toolkit,
     gpu_examples,
     known_toolkit,
     minimum_driver,
     miscompiles_of_toolkit,
 )
+from cuwheels.model.packages import package_named
 from cuwheels.model.platforms import ARM, HOST_PLATFORM, Platform
 from cuwheels.model.recipe import Proof, Recipe
 from cuwheels.model.sources import Patch, Pin, SourceChoice
@@ -168,16 +168,10 @@ class Plan:
             and not why_not_compiled(generation, self.stack, self.toolkit)
         ]
 
-    def is_ptx_only(self, target: Arch) -> bool:
-        return target in self.targets and target in (self.recipe.cuda.ptx_only or ())
-
-    @property
-    def cubins(self) -> tuple[Arch, ...]:
-        return tuple(t for t in self.compiled if not self.is_ptx_only(t))
-
     @property
     def ptx(self) -> tuple[Arch, ...]:
-        return tuple(t for t in self.compiled if t.ptx or self.is_ptx_only(t))
+        ptx_only = set(self.recipe.cuda.ptx_only or ()) & set(self.targets)
+        return tuple(target for target in self.compiled if target.ptx or target in ptx_only)
 
     @property
     def ptx_from(self) -> dict[Arch, Arch]:
@@ -185,7 +179,7 @@ class Plan:
         shared: dict[Arch, Arch] = {}
         for group in self.recipe.cuda.shared_ptx:
             oldest, *later = sorted(group)
-            shared |= {target: oldest for target in self.cubins if target in later}
+            shared |= {target: oldest for target in self.compiled if target in later}
         return shared
 
     @property
@@ -200,7 +194,7 @@ class Plan:
 
     @property
     def gencode_flags(self) -> list[str]:
-        codes = [(t, t.sm) for t in self.cubins] + [(t, t.compute) for t in self.ptx]
+        codes = [(t, t.sm) for t in self.compiled] + [(t, t.compute) for t in self.ptx]
         return [f"-gencode=arch={target.compute},code={code}" for target, code in codes]
 
     @property
@@ -246,10 +240,7 @@ class Plan:
     @property
     def driver(self) -> int | None:
         """The oldest driver that runs the wheel on every GPU that it is for."""
-        usual = minimum_driver(self.stack.cuda)
-        if any(target and self.is_ptx_only(target) for target in self.served_by.values()):
-            return driver_for_toolkit(self.stack.cuda) or usual
-        return usual
+        return minimum_driver(self.stack.cuda)
 
     @property
     def gpus_from(self) -> str:
@@ -263,6 +254,9 @@ class Plan:
     def wheel_notes(self) -> list[str]:
         """The notes for those who install the wheel."""
         notes = [self.expand(note) for note in self.recipe.notes]
+        terms = package_named(self.name).non_commercial
+        if terms:
+            notes.append(f"Not for commercial use: {terms}")
         if self.variant:
             notes.append(f"Variant {self.variant}: {self.recipe.variant[self.variant].about}")
         return notes
@@ -334,6 +328,7 @@ def make_plan(
     source = source or recipe_file.source or SourceChoice.of(recipe_file.recipe.pin_for(stack))
     recipe = recipe_file.recipe.applied(stack, platform, source, variant)
     recipe = recipe.model_copy(update={"proof": _proof(recipe, source.pin, platform)})
+    recipe.check_python(python)
     recipe_file.added_requirements(recipe, stack)  # a recipe that it follows may have no pin
     if recipe.is_torch and not stack.torch_recipe:
         raise BadInput(

@@ -233,12 +233,6 @@ def plan_one(
         build_number=request.build_number,
         platform=platform,
     )
-    if request.driver and plan.driver and request.driver < plan.driver:
-        raise BadInput(
-            f"{plan.name} would serve a GPU by PTX, which needs driver {plan.driver}, "
-            f"not {request.driver}.",
-            "Name other GPUs, or make a stack with an older toolkit: see `cuwheels lock --help`.",
-        )
     return with_remembered_success(plan, ctx)
 
 

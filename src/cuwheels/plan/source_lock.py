@@ -17,7 +17,8 @@ def unpinned_sources(plan: Plan, ctx: Context) -> list[str]:
     """Name the sources that have no commit or hash yet, which a build would take on trust."""
     lock = _read_source_lock(source_lock_path(plan, ctx))
     resolved = lock.resolved(plan.pin, plan.recipe.source)
-    names = [name for name, found in resolved.items() if found is None]
+    by_commit = {source.name for source in plan.recipe.source if source.names_a_commit}
+    names = [name for name, found in resolved.items() if found is None and name not in by_commit]
     return [plan.name if name == MAIN_SOURCE else name for name in names]
 
 

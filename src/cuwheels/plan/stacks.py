@@ -223,6 +223,16 @@ def _toolkit_for(torchs_cuda: str) -> str:
     return release_of(torchs_cuda)
 
 
+def stack_for_toolkit(torchs_cuda: str) -> StackFile:
+    """A stack whose compilers suit any torch for that CUDA, if possible one that is locked."""
+    major = Version(torchs_cuda).major
+    included = map(load_stack, [DEFAULT_STACK, *stack_names()])
+    suited = [each for each in included if each.stack.cuda_release[0] == major]
+    if not suited:
+        raise BadInput(f"No stack has an nvcc for CUDA {major}.", "Install one, and set CUDA_HOME.")
+    return min(suited, key=lambda each: not each.path.with_suffix(".lock").exists())
+
+
 def stack_for_versions(torch: str | None, cuda: str | None, python: str | None) -> StackFile:
     """The stack for --torch and --cuda: one that exists, or else one that is not yet written."""
     default = load_stack(DEFAULT_STACK).stack

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cuwheels.build.dist import report_beside
+from cuwheels.compiler.costs import COSTS_PREFIX
 from cuwheels.compiler.remote.packs import (
     ARGUMENT_PATTERN,
-    COSTS_PREFIX,
     INDEX_FILES,
     DamagedIndex,
     NewerIndex,

@@ -19,8 +19,8 @@ def test_the_release_that_is_installed_is_not_advised_again():
 
 
 def test_a_package_is_not_taken_for_the_recipe_that_its_name_starts_with():
-    assert "/path/to/source/of/torch-sparse" in replacement_advice(
-        "torch-sparse", "1", Setup("2.12.0", "13.0")
+    assert "/path/to/source/of/torch-spline-conv" in replacement_advice(
+        "torch-spline-conv", "1", Setup("2.12.0", "13.0")
     )
 
 

@@ -68,7 +68,7 @@ def test_xformers_gets_sm_90a_for_hopper_under_the_usual_name(archs, tag, given,
     plan = make_plan(load_recipe("xformers"), load_stack(DEFAULT_STACK), request)
     assert plan.version == f"0.0.35+torch2.12.0.cu133.{tag}"
     assert plan.build_env["TORCH_CUDA_ARCH_LIST"] == given
-    assert [target.sm for target in plan.cubins] == cubins
+    assert [target.sm for target in plan.compiled] == cubins
     assert [target.compute for target in plan.ptx] == ptx
     assert plan.driver == 580
 
@@ -119,8 +119,10 @@ def test_the_larger_recipes_on_their_usual_stack(plan, recipe, version, targets)
     assert any("never been built in full" in note for note in build["notes"])
 
 
-def test_the_driver_that_vllms_ptx_needs_is_announced(plan):
-    assert "need driver 610" in plan("vllm")["notes"][0]
+def test_vllm_and_torchao_need_no_driver_for_ptx(plan):
+    for name in ("vllm", "torchao"):
+        assert plan(name)["driver"] == 580
+        assert "driver" not in " ".join(plan(name)["notes"])
 
 
 @pytest.mark.parametrize("stack", ["torch2.11.0-cu130", DEFAULT_STACK])

@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 import zstandard
 from pydantic import Field, NonNegativeInt
 
+from cuwheels.compiler.costs import COSTS_PREFIX
 from cuwheels.model.base import Model, Sha256
 from cuwheels.util import MAX_CACHE_ENTRY, MAX_PACK_INDEX, MIB, file_digest
 
@@ -24,7 +25,6 @@ INDEX_FILES = f"{DIRECTORY}/index.zst", f"{DIRECTORY}/index-spare.zst"
 PACK_SIZE = 512 * MIB
 # On GitHub a directory is a release, which takes 1,000 files. Failed runs may leave a few more.
 PACKS_IN_A_DIRECTORY = 900
-COSTS_PREFIX = "costs-v1/"
 ARGUMENT_PATTERN = r"^[A-Za-z0-9_.+=! -]+$"
 Argument = Annotated[str, Field(pattern=ARGUMENT_PATTERN)]
 EntrySize = Annotated[int, Field(gt=0, le=MAX_CACHE_ENTRY)]

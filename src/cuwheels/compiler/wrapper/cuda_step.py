@@ -27,7 +27,10 @@ _FATBIN_IMAGE = re.compile(r"(--image3=kind=(?:elf|ptx),sm=\w+),file=([^,]+)")
 _FATBIN_OUTPUT = re.compile(r"(--create|--embedded-fatbin)=(.+)")
 _FATBIN_SETTING = re.compile(r"--?(64|device-c|compress[\w=-]*|(ident|(cicc-)?cmdline)=.*)")
 _FATBIN_MAGIC = b"\x50\xed\x55\xba"
-_EMBEDDED_FATBIN_END = b"#undef __CUDAFATBINSECTION\n#ifdef __cplusplus\n}\n#endif\n"
+_EMBEDDED_FATBIN_ENDS = tuple(
+    last + b"\n#ifdef __cplusplus\n}\n#endif\n"
+    for last in (b"#undef __CUDAFATBINSECTION", b"fatbinData, 0 };")  # it varies with the toolkit
+)
 CUT_SHORT = b"cuwheels: error: ptxas wrote only part of its cubin: No space left on device\n"
 # Of the segment and section tables: both offsets, then the size and count of each one's entries.
 _ELF_HEADER = struct.Struct("<32xQQ6xHHHH2x")
@@ -115,7 +118,7 @@ def parse_cuda_step(tool: str, args: list[str]) -> CudaStep | None:
         elif word.endswith(INPUT_SUFFIX[tool]) and "source" not in inputs:
             role = "source"
             inputs[role] = Path(word)
-        elif "/" in word or os.path.isfile(word.rpartition("=")[2].lstrip("@")):  # noqa: PTH113
+        elif _may_name_a_file(word):
             return None
         else:
             arguments.append(word)
@@ -124,6 +127,12 @@ def parse_cuda_step(tool: str, args: list[str]) -> CudaStep | None:
     if "source" not in inputs or not outputs or not all(p.is_file() for p in inputs.values()):
         return None
     return CudaStep(tool, arguments, inputs, outputs, unused_output)
+
+
+def _may_name_a_file(word: str) -> bool:
+    value = word.rpartition("=")[2].lstrip("@")
+    is_switch = word.startswith("-") and value in ("0", "1")  # `2>1` leaves a file of that name
+    return "/" in word or (os.path.isfile(value) and not is_switch)  # noqa: PTH113
 
 
 def _parse_fatbinary(args: list[str]) -> CudaStep | None:
@@ -153,7 +162,7 @@ def _is_whole_fatbin(content: bytes) -> bool:
     """Check either of fatbinary's outputs. It ignores a failed write, and exits with 0."""
     if content.startswith(_FATBIN_MAGIC):
         return len(content) == 16 + int.from_bytes(content[8:16], "little")
-    return content.endswith(_EMBEDDED_FATBIN_END)
+    return content.endswith(_EMBEDDED_FATBIN_ENDS)
 
 
 def has_cut_its_cubin_short(tool: str, args: list[str]) -> bool:

@@ -65,8 +65,8 @@ def nvcc_arguments(args: list[str], config: WrapperConfig, scratch: Path) -> lis
         added.append(f"--frandom-seed={_seed(expanded)}")
     if not config.has_kernels and not is_compiler_test(expanded):
         added.append("--fdevice-syntax-only")
-    given = {_option_name(word) for word in expanded}
-    added = [flag for flag in added if _option_name(flag) not in given & _SINGLE_USE]
+    given = {option_name(word) for word in expanded}
+    added = [flag for flag in added if option_name(flag) not in given & _SINGLE_USE]
     # Otherwise the scratch files' names hold the process id, and the binary holds those names.
     # Kept files are named after their source alone, so two sources of one name would collide.
     stems = [Path(source).stem for source in sources_of(expanded)]
@@ -74,6 +74,8 @@ def nvcc_arguments(args: list[str], config: WrapperConfig, scratch: Path) -> lis
     if not has_stable_names and len(set(stems)) == len(stems):
         added += ["--keep", f"--keep-dir={scratch}"]
     targets = _with_shared_ptx(config.gencode or [], config)
+    if {*OBJECT_MODES, "-dlink", "--device-link"} & set(expanded):
+        targets += _assembled_from_ptx([*expand_nvcc(kept), *targets], config.code_for_gpus)
     return [*_with_fixed_includes(kept, config), *targets, *added, NVCC_THREADS]
 
 
@@ -110,6 +112,13 @@ def names_a_stream(args: list[str]) -> bool:
 def is_link(args: list[str]) -> bool:
     """Whether gcc links. With no output named, it may only be answering a question."""
     return "-o" in args and not NOT_LINKING & set(args)
+
+
+def step_name(args: list[str]) -> str:
+    """What the scheduler calls a run of gcc."""
+    if "-E" in args:
+        return "preprocess"
+    return "host" if "-c" in args else "link"
 
 
 def with_standard(args: list[str], oldest: int) -> list[str]:
@@ -165,7 +174,7 @@ def targets_of(args: list[str]) -> list[str]:
     """The machine code and PTX that an nvcc call asks for, such as sm_90 and compute_90."""
     text = re.sub(r"arch=\w+,", "", " ".join(args))
     found = re.findall(r"\b(?:sm|compute)_\d+[af]?(?![\w./])", text)
-    return sorted(set(found), key=lambda name: (int(re.sub(r"\D", "", name)), name))
+    return sorted(set(found), key=_order)
 
 
 def _edited(words: list[str], config: WrapperConfig) -> list[str]:
@@ -178,6 +187,27 @@ def _edited(words: list[str], config: WrapperConfig) -> list[str]:
 
 def _has_own_ptx(source: str, config: WrapperConfig) -> bool:
     return any(fnmatchcase(Path(source).name, pattern) for pattern in config.own_ptx)
+
+
+def _assembled_from_ptx(args: list[str], code_for_gpus: dict[str, list[str]]) -> list[str]:
+    """Ask for machine code for each of the GPUs that a file would reach only as PTX."""
+    names = targets_of(args)
+    short = value_of(args, "-arch", "--gpu-architecture") or ""
+    if short.startswith("sm_") and not value_of(args, "-code", "--gpu-code"):
+        names.append(short.replace("sm_", "compute_"))  # the short form keeps the PTX too
+    added = []
+    for gpu, usable in code_for_gpus.items():
+        serving = [name for name in names if name in usable]
+        if serving and not any(name.startswith("sm_") for name in serving):
+            virtual = max(serving, key=_order)
+            suffix = virtual.lstrip("compute_0123456789")
+            names.append(f"sm_{gpu}{suffix}")
+            added.append(f"-gencode=arch={virtual},code={names[-1]}")
+    return added
+
+
+def _order(name: str) -> tuple[int, str]:
+    return int(re.sub(r"\D", "", name)), name
 
 
 def _with_shared_ptx(words: list[str], config: WrapperConfig) -> list[str]:
@@ -204,7 +234,7 @@ def _without(args: list[str], option: str) -> list[str]:
     ]
 
 
-def _option_name(word: str) -> str:
+def option_name(word: str) -> str:
     return word.lstrip("-").partition("=")[0]
 
 

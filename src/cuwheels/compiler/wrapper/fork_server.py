@@ -1,4 +1,4 @@
-"""Running a build's command, and forking a wrapper for each compiler call that client.c hands over.
+"""Forking a wrapper for each compiler call that client.c or preload.c hands over.
 
 A fork needs no start-up, and shares most of its memory with the other wrappers.
 """
@@ -14,12 +14,15 @@ import struct
 import subprocess
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from .main import run_tool, warm_up
-from .protocol import WrapperConfig
+from .protocol import FORK_SERVER_VARIABLE, WrapperConfig, listen, new_name
+from .steps import refuse
+from .users_tools import run_users_tool
 
 _MOST_FILES = 64
 _ABOVE_THE_CLIENTS = 256  # it sends only descriptors with lower numbers
@@ -27,31 +30,50 @@ _ABOVE_THE_CLIENTS = 256  # it sends only descriptors with lower numbers
 _HEADER = struct.Struct(f"{3 + _MOST_FILES}i")
 _PEER = struct.Struct("3i")  # its process, user and group
 _CODE = struct.Struct("i")
+Wrapper = Callable[[list[str], WrapperConfig], int]
 
 
 def main(directory: str) -> NoReturn:
+    """Run a build's command, and serve its calls until it ends."""
     config = WrapperConfig(**json.loads(Path(directory, "config.json").read_text()))
-    # An abstract name leaves no file behind, and is not bound by the length of a path.
-    name = f"cuwheels-{os.urandom(16).hex()}"
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(f"\0{name}")
-    listener.listen(socket.SOMAXCONN)
+    name = new_name()
+    listener = listen(name)
+    ended = _pipe_for_ended_children()
+    variables = {"CUWHEELS_WRAPPER": f"{directory}/client", FORK_SERVER_VARIABLE: name}
+    job = subprocess.Popen(sys.argv[1:], env=os.environ | variables)
+    _serve(listener, ended, job.pid, run_tool, config)
+
+
+def serve_users_tools(listener: int, settings: str) -> NoReturn:
+    """Serve the calls of a command that `cuwheels run` has started, until it closes our input."""
+    config = WrapperConfig(**json.loads(settings))
+    ended = _pipe_for_ended_children()
+    waiter = subprocess.Popen(["/bin/sh", "-c", "read -r line"])
+    os.set_inheritable(listener, False)
+    _serve(socket.socket(fileno=listener), ended, waiter.pid, run_users_tool, config)
+
+
+def _pipe_for_ended_children() -> int:
     ended, on_signal = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(on_signal, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda number, frame: None)
-    variables = {"CUWHEELS_WRAPPER": f"{directory}/client", "CUWHEELS_FORK_SERVER": name}
-    job = subprocess.Popen(sys.argv[1:], env=os.environ | variables)
+    return ended
+
+
+def _serve(
+    listener: socket.socket, ended: int, job: int, wrapper: Wrapper, config: WrapperConfig
+) -> NoReturn:
     warm_up(config)
     gc.freeze()  # or each fork's collector would copy every page
     while True:
         if ended in select.select([listener.fileno(), ended], [], [])[0]:
             os.read(ended, 4096)
-            _reap(job.pid)
+            _reap(job)
             continue
         with listener.accept()[0] as client:
             if _is_same_user(client) and os.fork() == 0:
                 listener.close()
-                _answer(client, config)
+                _answer(client, wrapper, config)
 
 
 def _reap(job: int) -> None:
@@ -68,13 +90,15 @@ def _is_same_user(client: socket.socket) -> bool:
     return bool(_PEER.unpack(peer)[1] == os.getuid())
 
 
-def _answer(client: socket.socket, config: WrapperConfig) -> NoReturn:
+def _answer(client: socket.socket, wrapper: Wrapper, config: WrapperConfig) -> NoReturn:
     code = 1
     try:
         client = socket.socket(fileno=_moved_up(client.detach()))
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        code = run_tool(_take_place_of(client), config)
+        code = wrapper(_take_place_of(client), config)
+    except (ConnectionError, FileNotFoundError, ChildProcessError) as error:
+        refuse(f"a compiler call was stopped: {error}")
     except Exception:
         traceback.print_exc()
     finally:

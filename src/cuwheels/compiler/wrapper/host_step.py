@@ -7,14 +7,15 @@ Its output shows every lookup, found or not, and names every file that was read.
 import hashlib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 from .flags import DESCRIPTOR
 from .protocol import Files
 
 # Options that make gcc read only sources and write only the object. A call with any other, such
-# as -fprofile-use, -specs or -B, runs uncached.
+# as -fprofile-use or -specs, runs uncached.
 _FEATURES = (
     "PIC|pic|PIE|pie|wrapv|exceptions|rtti|permissive|openmp|openmp-simd|common|builtin|plt"
     "|strict-aliasing|strict-overflow|(un)?signed-char|sized-deallocation|aligned-new|coroutines"
@@ -29,7 +30,7 @@ _SETTINGS = (
     "|diagnostics-color|cf-protection|aligned-new"
 )
 _PURE = re.compile(
-    r"-c|-w|-pipe|-pthread|-pedantic(-errors)?|-ansi|-nostdinc(\+\+)?|-std=.+|-O\w*"
+    r"-c|-w|-pipe|-pthread|-shared|-pedantic(-errors)?|-ansi|-nostdinc(\+\+)?|-std=.+|-O\w*"
     r"|-g(gdb)?[0-3]?|-gdwarf(-\d)?|-m[\w=.,+-]+|-[IDULl].+|-i(system|quote|dirafter).+"
     r"|-W[\w+=-]+|-Wl,.*|-Wp,-[DU][^,]+|-Wa,--noexecstack|--param=.+"
     rf"|-fno-[\w=,+-]+|-f({_FEATURES})|-f({_SETTINGS})=.+",
@@ -70,6 +71,26 @@ class HostCall:
         return any(re.match(r"-g(?!0)", option) for option in self.options)
 
     @property
+    def is_from_nvcc(self) -> bool:
+        """Whether nvcc generated the source, in a directory whose name is not in the object."""
+        is_generated = re.fullmatch(_NVCC_SCRATCH, Path(self.source).name)
+        return bool(is_generated) and not self.has_debug_information
+
+    @property
+    def dependency_file(self) -> str | None:
+        if not {"-MD", "-MMD"} & set(self.dependency_options):
+            return None
+        name = str(Path(self.output).with_suffix(".d"))
+        for option, following in pairwise([*self.dependency_options, ""]):
+            if option.startswith("-MF"):
+                name = option.removeprefix("-MF") or following
+        return name
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.output, *filter(None, [self.dependency_file])]
+
+    @property
     def command(self) -> list[str]:
         return [self.tool, *self.options, *self.dependency_options, self.source, "-o", self.output]
 
@@ -77,9 +98,9 @@ class HostCall:
     def preprocess_command(self) -> list[str]:
         """The preprocessor's call. It also writes the dependency file, which is never cached."""
         listing = list(self.dependency_options)
-        if {"-MD", "-MMD"} & set(listing):
+        if self.dependency_file:
             if not any(word.startswith("-MF") for word in listing):
-                listing += ["-MF", str(Path(self.output).with_suffix(".d"))]
+                listing += ["-MF", self.dependency_file]
             if not any(word.startswith(("-MT", "-MQ")) for word in listing):
                 listing += ["-MQ", self.output]
         return [self.tool, *self.options, *listing, "-E", "-fpch-preprocess", self.source]
@@ -93,14 +114,21 @@ class HostStep:
     """The source and its headers. The preprocessor's output lacks their columns."""
     assembler_list: Path
     """Where the assembler names the files that it read."""
+    headers: tuple[str, ...] = ()
+    """Those that it takes precompiled, if that leaves its code as it is."""
+    precompiled: Path | None = None
 
     @property
     def command(self) -> list[str]:
-        return [*self.call.command, "-Xassembler", f"--MD={self.assembler_list}"]
+        call = self.call
+        if self.precompiled:  # the list of dependencies would now name it, so the first one stays
+            options = ["-include", str(self.precompiled), *call.options]
+            call = replace(call, options=options, dependency_options=[])
+        return [*call.command, "-Xassembler", f"--MD={self.assembler_list}"]
 
     def identity(self) -> dict[str, object]:
         call = self.call
-        if _is_from_nvcc(call):
+        if call.is_from_nvcc:
             source = Path(call.source).name
         else:
             source = call.source
@@ -113,6 +141,7 @@ class HostStep:
             "inputs": [_digest(Path(name).read_bytes(), call) for name in self.files],
             "environment": _keyed_variables(),
             "folder": folder,
+            **({"precompiled": self.headers} if self.headers else {}),
         }
 
     def collect(self) -> Files | None:
@@ -150,6 +179,8 @@ def parse_host_call(tool: str, args: list[str]) -> HostCall | None:
             options += [word, language]
         elif _PURE_WITH_VALUE.fullmatch(word):
             options += [word, next(words, "")]
+        elif word == "-B" and _has_only_a_linker(directory := next(words, "")):
+            options += [word, directory]
         elif _PURE.fullmatch(word):
             options.append(word)
         elif not word.startswith(("-", "@")):
@@ -161,15 +192,14 @@ def parse_host_call(tool: str, args: list[str]) -> HostCall | None:
     source = Path(sources[0])
     output = outputs[0] if outputs else source.with_suffix(".o").name
     is_c = "-x" in options or source.suffix in _SOURCE_SUFFIXES
-    if len(outputs) > 1 or not (is_c and source.is_file() and _is_plain_output(Path(output))):
+    if len(outputs) > 1 or not (is_c and source.is_file() and is_plain_output(Path(output))):
         return None
     return HostCall(tool, options, dependency_options, sources[0], output)
 
 
 def host_step(call: HostCall, preprocessed: bytes, assembler_list: Path) -> HostStep | None:
     """Make the step, unless gcc would read a precompiled header or a file with no name."""
-    entered = map(os.fsdecode, _ENTERED_FILE.findall(preprocessed))
-    files = list(dict.fromkeys([call.source, *entered]))
+    files = list(dict.fromkeys([call.source, *entered_files(preprocessed)]))
     if b"#pragma GCC pch_preprocess" in preprocessed or any(map(DESCRIPTOR.search, files)):
         return None
     if not all(Path(name).is_file() for name in files):
@@ -181,7 +211,19 @@ def host_step(call: HostCall, preprocessed: bytes, assembler_list: Path) -> Host
     return HostStep(call, _digest(preprocessed, call), files, assembler_list)
 
 
-def _is_plain_output(path: Path) -> bool:
+def entered_files(preprocessed: bytes) -> list[str]:
+    return list(map(os.fsdecode, _ENTERED_FILE.findall(preprocessed)))
+
+
+def _has_only_a_linker(directory: str) -> bool:
+    """Whether it is like the `compiler_compat` that conda's Pythons add to every call."""
+    path = Path(directory)
+    # gcc takes a name that is no directory for the start of a program's name.
+    files = path.iterdir() if path.is_dir() else path.parent.glob(f"{path.name}*")
+    return {file.name for file in files} <= {"ld", "README"}
+
+
+def is_plain_output(path: Path) -> bool:
     """The assembler has rules of its own for a link or a device."""
     if path.is_symlink() or not path.parent.is_dir():
         return False
@@ -192,15 +234,9 @@ def _keyed_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if _KEYED_VARIABLES.fullmatch(name)}
 
 
-def _is_from_nvcc(call: HostCall) -> bool:
-    """Whether nvcc generated the source, in a directory whose name is not in the object."""
-    is_generated = re.fullmatch(_NVCC_SCRATCH, Path(call.source).name)
-    return bool(is_generated) and not call.has_debug_information
-
-
 def _digest(text: bytes, call: HostCall) -> str:
     directory = call.source.removesuffix(Path(call.source).name)
-    if _is_from_nvcc(call) and os.fsencode(directory) in text:
+    if call.is_from_nvcc and os.fsencode(directory) in text:
         marker = rf'(\n#(?:line)? \d+ "){re.escape(directory)}(?={_NVCC_SCRATCH}")'
         text = re.sub(os.fsencode(marker), rb"\1", b"\n" + text)[1:]
     return hashlib.sha256(text).hexdigest()

@@ -4,11 +4,15 @@ A message is a line of JSON, and then the files that it lists.
 """
 
 import json
+import os
 import socket
 from dataclasses import dataclass, field
 from typing import Any
 
 Files = dict[str, bytes]
+FORK_SERVER_VARIABLE = "CUWHEELS_FORK_SERVER"
+# Among the files of a whole call's result. It names this machine's paths, so it is never shared.
+MANIFEST = "manifest"
 
 
 @dataclass(frozen=True)
@@ -17,12 +21,12 @@ class WrapperConfig:
 
     socket: str
     use_cache: bool
-    libdevice_dir: str
-    nvcc_flags: list[str]
-    seeded: bool
-    host_flags: list[str]
-    line_info: bool
-    fixed_dirs: dict[str, str]
+    libdevice_dir: str = ""
+    nvcc_flags: list[str] = field(default_factory=list)
+    seeded: bool = False
+    host_flags: list[str] = field(default_factory=list)
+    line_info: bool = False
+    fixed_dirs: dict[str, str] = field(default_factory=dict)
     """Directories whose name holds the Python version, and a link to each that does not."""
     gencode: list[str] | None = None
     """If given, these replace the package's own `-gencode` flags."""
@@ -42,6 +46,15 @@ class WrapperConfig:
     """False in a rehearsal, where nvcc stops after checking the device code."""
     is_partial: bool = False
     """Ask the server about each file. One that it leaves out becomes an empty object."""
+    code_for_gpus: dict[str, list[str]] = field(default_factory=dict)
+    """For each planned GPU, oldest first, all code that runs on it, as in "86": ["sm_80", ...].
+    A file that reaches one of them only as PTX is assembled for it."""
+    precompiled_headers: list[list[str]] = field(default_factory=list)
+    precompiled_dir: str = ""
+    tool_digest: str | None = None
+    """For one call of a user's own tool. The server knows those of a stack's tools."""
+    tool_environment: dict[str, str] = field(default_factory=dict)
+    """The variables by which that tool finds its parts."""
 
 
 class Connection:
@@ -66,3 +79,15 @@ class Connection:
         if any(len(message["files"][name]) != size for name, size in sizes.items()):
             raise ConnectionError("the other side has gone")
         return message
+
+
+def new_name() -> str:
+    return f"cuwheels-{os.urandom(16).hex()}"
+
+
+def listen(name: str) -> socket.socket:
+    """An abstract name leaves no file behind, and is not bound by the length of a path."""
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(f"\0{name}")
+    listener.listen(socket.SOMAXCONN)
+    return listener

@@ -11,6 +11,8 @@ demand(VLLM_USE_PRECOMPILED=None, VLLM_FLASH_ATTN_SRC_DIR=None)
 for name in ("VLLM_CUTLASS", "FLASH_MLA", "DEEPGEMM", "QUTLASS", "FMHA_SM100"):
     demand_file(f"{name}_SRC_DIR", "CMakeLists.txt")
 demand_file("TRITON_KERNELS_SRC_DIR", "__init__.py")
+if "9.0" not in os.environ["TORCH_CUDA_ARCH_LIST"]:
+    ext_modules.append(CMakeExtension(name="vllm.vllm_flash_attn._vllm_fa3_C"))  # noqa: F821
 cmake(
     f"-DCMAKE_PREFIX_PATH={torch.utils.cmake_prefix_path}",
     "-DCMAKE_CUDA_COMPILER_LAUNCHER=ccache",  # as upstream does when it finds one
