@@ -49,9 +49,14 @@ runs:
       uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/results
-        key: results ${{ inputs.name }} ${{ inputs.part }} ${{ github.run_id }} ${{ github.run_attempt }}
-        restore-keys: results ${{ inputs.name }}
+        key: results ${{ inputs.name }} ${{ inputs.part }} / ${{ github.run_id }} ${{ github.run_attempt }}
+        # This job's own, or else those of whichever job saved last.
+        restore-keys: |
+          results ${{ inputs.name }} ${{ inputs.part }} /
+          results ${{ inputs.name }}
+    # If they have expired since the run was planned, the build only takes longer.
     - if: inputs.earlier-run
+      continue-on-error: true
       uses: actions/download-artifact@v8
       with:
         run-id: ${{ inputs.earlier-run }}
@@ -92,12 +97,13 @@ runs:
         name: results ${{ inputs.name }} ${{ inputs.part }} ${{ github.run_attempt }}
         path: ${{ runner.temp }}/results
         compression-level: 0
-        retention-days: 14
+        # No whole number of weeks, or they would expire during a weekly run.
+        retention-days: 17
     - if: ${{ !cancelled() && inputs.cache == 'true' }}
       uses: actions/cache/save@v5
       with:
         path: ${{ runner.temp }}/results
-        key: results ${{ inputs.name }} ${{ inputs.part }} ${{ github.run_id }} ${{ github.run_attempt }}
+        key: results ${{ inputs.name }} ${{ inputs.part }} / ${{ github.run_id }} ${{ github.run_attempt }}
     # Also after a failure, which may have come with a later Python.
     - if: ${{ !cancelled() }}
       uses: actions/upload-artifact@v7

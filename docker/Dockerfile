@@ -52,4 +52,3 @@ RUN ln -s /opt/cuwheels/bin/cuwheels /usr/local/bin/ \
 WORKDIR /home/cuwheels
 LABEL org.opencontainers.image.title="cuwheels build image"
 ENTRYPOINT ["cuwheels-entrypoint"]
-CMD ["bash"]

@@ -15,7 +15,7 @@ jobs:
     concurrency: pages
     environment: github-pages
     permissions:
-      contents: read
+      contents: write # a commit to deploy under, if this one's pages have been deployed before
       id-token: write # to deploy
       pages: write # to deploy
     steps:
@@ -33,22 +33,16 @@ jobs:
           GH_TOKEN: ${{ secrets.WHEELS_GITHUB_TOKEN }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
       # Each attempt has its own name, since two artifacts of one name cannot be deployed.
-      - uses: actions/upload-pages-artifact@v5
+      - id: upload
+        uses: actions/upload-pages-artifact@v5
         with:
           name: pages-${{ github.run_attempt }}
           path: site
       - uses: actions/deploy-pages@v5
         with:
           artifact_name: pages-${{ github.run_attempt }}
-      # GitHub has been known to report success and keep the old pages. Its CDN holds them for 10 minutes.
-      - if: ${{ !github.event.repository.private }}
-        run: |
-          for _ in {1..45}; do
-            curl --fail --silent --location "$URL/wheels.json" | cmp --silent - site/wheels.json && exit
-            sleep 15
-          done
-          echo "::error::$URL still serves other pages. Push any commit, and run Pages again."
-          exit 1
-        shell: bash
+      - run: python -m tools.deploy_pages site "$URL" "$ARTIFACT"
         env:
+          ARTIFACT: ${{ steps.upload.outputs.artifact_id }}
+          GITHUB_TOKEN: ${{ github.token }}
           URL: ${{ steps.pages.outputs.base_url }}

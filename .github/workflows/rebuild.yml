@@ -184,7 +184,7 @@ jobs:
     if: ${{ !cancelled() && github.ref_type != 'tag' }}
     uses: ./.github/workflows/pages.yml
     permissions:
-      contents: read
+      contents: write # a commit to deploy under
       id-token: write # to deploy
       pages: write # to deploy
     secrets:

@@ -261,6 +261,19 @@ def test_install_says_why_none_fits_and_checks_the_hash(venv, dist, wheel, tmp_p
     assert not list(packages_of(venv).glob("tiny*"))
 
 
+@pytest.mark.parametrize("kind", ["site", "plain index"])
+def test_install_gives_the_reason_for_a_yank_and_advises_no_rebuild(
+    venv, dist, wheel, tmp_path, kind
+):
+    yank = "--yank", wheel.name, "--reason", "Wrong sums."
+    in_process("index", dist, "--out", tmp_path / "site", *yank)
+    with serving(tmp_path / "site") as url:
+        index = url if kind == "site" else f"{url}/{wheel.parent.name}-sm80/simple"
+        error = install(venv, index, *A100).json["error"]
+    assert error["message"] == f"{wheel.name} was withdrawn: Wrong sums."
+    assert "another version" in error["fix"]
+
+
 @pytest.mark.parametrize(
     ("other", "taken"), [("dev.9.g1234567", ""), ("gfedcba9", ""), ("12.g1234567", "12.g1234567.")]
 )

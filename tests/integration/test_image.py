@@ -69,6 +69,16 @@ def test_a_shell_has_nvcc_torch_and_cuwheels(docker, shell):
     assert "/cuwheels/cache" in output
 
 
+def test_it_stays_up_with_no_command_and_no_terminal_and_stops_at_once(docker):
+    container = docker("run", "--detach", *CONFINED, TAG).strip()
+    try:
+        assert "release 13.3" in docker("exec", container, "bash", "-lc", "sleep 2; nvcc --version")
+        docker("stop", container)
+        assert docker("wait", container).strip() != "137"  # which would mean that it was killed
+    finally:
+        docker("rm", "--force", container)
+
+
 @pytest.mark.parametrize("name", ["libtorch_cuda.so", "cc1plus", "cicc"])
 def test_the_toolchain_is_stored_once(docker, name):
     search = "find", "/cuwheels", "-name", name, "-size", "+1M", "-printf", r"%i\n"

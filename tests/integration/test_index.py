@@ -13,9 +13,12 @@ STACK = RECORD["stack"]
 TAG = "+torch2.12.0.cu133"
 
 
-@pytest.mark.parametrize(
+each_installer = pytest.mark.parametrize(
     "installer", [[sys.executable, "-m", "pip"], [uv.find_uv_bin(), "pip"]], ids=["pip", "uv"]
 )
+
+
+@each_installer
 def test_the_constraints_win_over_a_newer_release_on_pypi(tmp_path, monkeypatch, installer):
     monkeypatch.setenv("CUWHEELS_CACHE", str(tmp_path / "cache"))
     made_up_wheel(tmp_path / "dist" / STACK, "iniconfig", f"0.1{TAG}", RECORD)
@@ -29,6 +32,21 @@ def test_the_constraints_win_over_a_newer_release_on_pypi(tmp_path, monkeypatch,
             [*installer, "install", "iniconfig", *options, f"--target={tmp_path}"], check=True
         )
     assert (tmp_path / f"iniconfig-0.1{TAG}.dist-info").is_dir()
+
+
+@each_installer
+def test_the_last_wheels_yank_stops_an_installer_with_its_reason(tmp_path, monkeypatch, installer):
+    monkeypatch.setenv("CUWHEELS_CACHE", str(tmp_path / "cache"))
+    wheel = made_up_wheel(tmp_path / "dist" / STACK, "iniconfig", f"0.1{TAG}", RECORD)
+    with serving(tmp_path / "site", Negotiating) as url:
+        yank = "--yank", wheel.name, "--reason", "Wrong sums."
+        in_process("index", tmp_path / "dist", "--out", tmp_path / "site", "--url", url, *yank)
+        command = [*installer, "install", "iniconfig", f"--target={tmp_path}"]
+        command.append(f"--extra-index-url={url}/{STACK}/simple/")
+        command.append(f"--constraint={url}/{STACK}/constraints.txt")
+        result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "yanked.wrong.sums" in result.stdout + result.stderr
 
 
 def test_uvs_exclude_newer_reads_the_upload_time_from_html(tmp_path, monkeypatch):

@@ -42,6 +42,35 @@ def test_directories_are_listed_in_order(odd_build):
     assert listed[5:] == sorted(listed[5:])
 
 
+WAITS = """
+#include <condition_variable>
+#include <thread>
+extern "C" int waited() {
+    std::mutex mutex;
+    std::condition_variable changed;
+    int value = 0;
+    std::unique_lock<std::mutex> lock(mutex);
+    std::thread other([&] { std::lock_guard held(mutex); value = 7; changed.notify_one(); });
+    changed.wait(lock, [&] { return value != 0; });
+    other.join();
+    return value;
+}
+"""
+
+
+def test_code_that_waits_on_a_condition_needs_no_newer_libstdcxx(tiny, tmp_path):
+    script = f"""
+        echo '{WAITS}' > waits.cpp
+        libraries=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/torch/lib
+        g++ -shared -fPIC -pthread waits.cpp -L$libraries -Wl,--as-needed -lc10 -o tiny_ext/waits.so
+        python -c 'import ctypes; assert ctypes.CDLL("tiny_ext/waits.so").waited() == 7'
+    """
+    recipe, source = scripted(tmp_path, script)
+    result = tiny.build(tmp_path / "dist", *source, recipe=recipe)
+    assert result.code == 0, result.stderr
+    assert b"GLIBCXX_3.4.11" in member(result.build, "tiny_ext/waits.so")
+
+
 def test_a_newer_processor_is_remarked(odd_build):
     (warning,) = (f for f in odd_build[0].build["findings"] if f["code"] == "cpu-features")
     assert "compiles v.c with -march=haswell" in warning["message"]

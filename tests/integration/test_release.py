@@ -11,7 +11,9 @@ import uv
 from support.http import serving
 from support.projects import ROOT
 from support.servers import conda_program
+from support.wheels import repack
 
+from cuwheels.model.listing import FOREIGN_SOURCE
 from cuwheels.wheel.archive import open_wheel
 
 WORKFLOWS = sorted((ROOT / ".github/workflows").iterdir())
@@ -40,6 +42,38 @@ def test_publishing_refuses_fewer_gpus_a_host_build_and_a_broken_wheel(tiny, whe
     (dist / wheel.name).rename(dist / wheel.name.replace("cp312", "cp313"))
     assert "[metadata]" in publish("--allow-partial", "--allow-host").stderr
     assert not (tmp_path / "to").exists()
+
+
+def test_someone_elses_wheel_is_published_once_it_passes_on_a_named_stack(
+    tiny, wheel, tmp_path, monkeypatch
+):
+    def drop_the_record(tree):
+        (info,) = tree.glob("*.dist-info")
+        (info / "cuwheels.json").unlink()
+        metadata = (info / "METADATA").read_text()
+        (info / "METADATA").write_text(re.sub(r"(?m)^Version: .*", "Version: 1.0", metadata))
+        info.rename(tree / "tiny_ext-1.0.dist-info")
+
+    def break_it(tree):
+        drop_the_record(tree)
+        next(tree.rglob("*.so")).write_bytes(b"\x7fELF")
+
+    def publish(change, *options):
+        directory = tmp_path / change.__name__ / "theirs"
+        directory.mkdir(parents=True, exist_ok=True)
+        name = re.sub(r"\+[^-]+", "", wheel.name)
+        repack(wheel, directory.parent, change, name).rename(directory / name)
+        return in_process("publish", directory, "--to", tmp_path / "site", *options)
+
+    monkeypatch.setenv("CUWHEELS_CACHE", str(tiny.cache.root))
+    stack = "--stack", tiny.stack
+    assert "with --stack" in publish(drop_the_record).stderr
+    assert "lacks 9.0 10.0 12.0" in publish(drop_the_record, *stack).stderr
+    assert publish(break_it, *stack, "--allow-partial").code != 0
+    assert not (tmp_path / "site").exists()
+    assert publish(drop_the_record, *stack, "--allow-partial").code == 0
+    assert FOREIGN_SOURCE in (tmp_path / "site/index.html").read_text()
+    assert (tmp_path / "site" / wheel.parent.name / "simple/tiny-ext/index.html").exists()
 
 
 def test_a_release_builds_only_what_is_missing(kernels, kernels_build, tmp_path):

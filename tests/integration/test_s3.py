@@ -1,5 +1,6 @@
 """Publishing and the remote cache, on a real S3-compatible server."""
 
+import boto3
 import pytest
 from support.backends import BackendContract, watched_store
 from support.http import free_port
@@ -12,6 +13,13 @@ class TestPublishing(BackendContract):
     @pytest.fixture
     def service(self, bucket, monkeypatch):
         return watched_store(bucket, monkeypatch)
+
+
+def test_a_cdn_keeps_a_page_only_briefly(bucket):
+    open_store(bucket).write("index.html", b"")
+    name, _, prefix = bucket.removeprefix("s3://").partition("/")
+    found = boto3.client("s3").head_object(Bucket=name, Key=f"{prefix}/index.html".lstrip("/"))
+    assert found["CacheControl"] == "max-age=60"
 
 
 class TestRemoteCache(RemoteCacheContract):

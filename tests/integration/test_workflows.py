@@ -113,7 +113,6 @@ def first_release(fork):
 
 def nothing_new(fork):
     uploads = len(fork.github.uploaded)
-    shutil.rmtree(fork.directory / "pages")
     is_ok, log = rebuild(fork)
     assert is_ok, log
     assert len(fork.github.uploaded) == uploads
@@ -133,9 +132,9 @@ def a_yank(fork):
 
 
 def a_build_number(fork):
-    for artifact in list(fork.directory.glob("artifacts/*/results *")):  # they have expired
-        shutil.rmtree(artifact)
+    (fork.directory / "expired").touch()  # the earlier results, once the run has been planned
     is_ok, log = rebuild(fork, "--build-number 1")
+    (fork.directory / "expired").unlink()
     assert is_ok, log
     assert installed(fork, PLAIN) == (VERSION, 1)
     assert steps_run(fork, PLAIN) == 0  # from the results that the first week published

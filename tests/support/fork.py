@@ -48,7 +48,9 @@ class Fork:
         env = (env or {}) | {
             **{"MOCK_GITHUB": self.directory, "MOCK_PAGES_URL": self.pages_url},
             **{"GITHUB_API_URL": self.github.url, "GITHUB_RUN_ID": self.runs, "GITHUB_REF": ref},
-            **{"GITHUB_REPOSITORY": "me/wheels", "TERM": "dumb"},
+            **{"GITHUB_REPOSITORY": "me/wheels", "TERM": "dumb", "PAGES_PATIENCE_SECONDS": 0.1},
+            "ACTIONS_ID_TOKEN_REQUEST_URL": f"{self.github.url}/identity",
+            "ACTIONS_ID_TOKEN_REQUEST_TOKEN": TOKEN,
         }
         command = [conda_program("act", "act"), event, f"--workflows=.github/workflows/{workflow}"]
         # Nothing is fetched or served, and no job enters a container.
@@ -103,7 +105,8 @@ def mock_action(name, inputs):
             "description": "A mock.",
             "inputs": {key: {"description": key, "default": ""} for key in inputs},
             "outputs": {
-                "base_url": {"description": "", "value": "${{ steps.mock.outputs.base_url }}"}
+                key: {"description": "", "value": f"${{{{ steps.mock.outputs.{key} }}}}"}
+                for key in ("base_url", "artifact_id")
             },
             "runs": {"using": "composite", "steps": [step]},
         }

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from fnmatch import fnmatchcase
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from support.caches import private_cache
 
@@ -57,13 +58,16 @@ def setup_python(given):
 
 
 def cache_save(given):
-    shutil.copytree(given["path"], stored("cache", given["key"]))
+    shutil.copytree(given["path"], stored("cache", quote(given["key"], safe="")))
 
 
 def cache_restore(given):
-    found = stored("cache").glob(f"{given['restore-keys']}*")
-    if newest := max(found, key=lambda path: path.stat().st_ctime, default=None):
-        shutil.copytree(newest, given["path"])
+    """The first key that starts any entry's name counts, and of its entries the newest."""
+    for start in given["restore-keys"].splitlines():
+        found = [path for path in stored("cache").glob("*") if unquote(path.name).startswith(start)]
+        if found:
+            shutil.copytree(max(found, key=lambda path: path.stat().st_ctime), given["path"])
+            return
 
 
 def upload_artifact(given):
@@ -83,6 +87,8 @@ def upload_artifact(given):
 
 
 def download_artifact(given):
+    if given["run-id"] and stored("expired").exists():
+        sys.exit("Artifact has expired")
     # With no token, the real one looks in its own run whatever `run-id` says.
     for artifact in artifacts(given["github-token"] and given["run-id"]).glob("*"):
         if fnmatchcase(artifact.name, given["pattern"]):
@@ -101,12 +107,23 @@ def configure_pages(given):
     append("GITHUB_OUTPUT", f"base_url={os.environ['MOCK_PAGES_URL']}")
 
 
+def upload_pages_artifact(given):
+    upload_artifact(given)
+    append("GITHUB_OUTPUT", f"artifact_id={os.environ['GITHUB_RUN_ID']}")
+
+
 def deploy_pages(given):
-    shutil.rmtree(stored("pages"), ignore_errors=True)
-    shutil.copytree(artifacts() / given["artifact_name"], stored("pages"))
+    """A second deployment of one commit succeeds, and changes nothing."""
+    marker = stored(f"deployed-{os.environ['GITHUB_SHA']}")
+    if not marker.exists():
+        marker.touch()
+        serve_pages(artifacts() / given["artifact_name"], stored("pages"))
 
 
-upload_pages_artifact = upload_artifact
+def serve_pages(artifact, pages):
+    shutil.rmtree(pages, ignore_errors=True)
+    shutil.copytree(artifact, pages)
+
 
 if __name__ == "__main__":
     globals()[re.sub("[-/]", "_", sys.argv[1])](json.loads(os.environ.get("INPUTS", "{}")))

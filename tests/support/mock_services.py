@@ -9,7 +9,9 @@ import http.server
 import itertools
 import json
 import re
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlencode, urlsplit
+
+from support.mock_actions import serve_pages
 
 TOKEN = "token-only-for-tests"
 
@@ -91,6 +93,16 @@ class GitHub(Service):
         self.times_listed = 0
         self.is_private = self.is_immutable = self.is_empty = self.is_read_only = False
         self.retry_after = []
+        self.lag = 0
+        """How many of the newest assets the list does not show yet."""
+        self.too_many = 0
+        """How many further requests get a bare 429."""
+
+    def route(self, request, path):
+        if self.too_many and request.command == "POST":
+            self.too_many -= 1
+            return 429, {"message": "Too Many Requests"}, {}
+        return super().route(request, path)
 
     def repository(self, request):
         return 200, {
@@ -117,6 +129,8 @@ class GitHub(Service):
             errors = [{"resource": "Release", "code": "custom", "message": "Repository is empty."}]
             return 422, {"message": "Validation Failed", "errors": errors}
         given = json.loads(request.body)
+        if given.get("prerelease") and given.get("make_latest", "true") == "true":
+            return 422, {"message": "Latest release cannot be draft or prerelease."}
         tag = tag or given["tag_name"]
         self.notes[tag] = given.get("body", "")
         self.tags.add(tag)
@@ -141,7 +155,8 @@ class GitHub(Service):
         }
 
     def list_assets(self, request, tag):
-        numbers = [number for number, asset in self.assets.items() if asset[0] == tag]
+        shown = list(self.assets)[: len(self.assets) - self.lag]
+        numbers = [number for number in shown if self.assets[number][0] == tag]
         page = int(request.query.get("page", 1))
         self.times_listed += page == 1
         following = f'<{self.url}{urlsplit(request.path).path}?page={page + 1}>; rel="next"'
@@ -183,6 +198,12 @@ class GitHubWithActions(GitHub):
     routes = (
         *GitHub.routes,
         ("GET /repos/me/wheels/pages", "show_pages"),
+        ("POST /repos/me/wheels/pages/deployments", "deploy"),
+        ("GET /identity", "identity"),
+        ("GET /repos/me/wheels/git/commits/.+", "show_commit"),
+        ("POST /repos/me/wheels/git/commits", "make_commit"),
+        ("GET /repos/me/wheels/git/ref/(.+)", "show_ref"),
+        ("(?:POST|PATCH) /repos/me/wheels/git/refs/?(.*)", "set_ref"),
         ("GET /repos/me/wheels/environments/github-pages", "environment"),
         ("GET /repos/me/wheels/environments/github-pages/deployment-branch-policies", "policies"),
         ("GET /repos/me/wheels/actions/artifacts", "list_artifacts"),
@@ -200,12 +221,42 @@ class GitHubWithActions(GitHub):
         self.runs = {}
         self.pages = {"build_type": "workflow", "html_url": f"{pages_url}/"}
         self.deploying_branches = ["main"]
+        self.refs = {}
         self.pulls = []
         self.comments = []
         self.workflow_calls = []
 
     def show_pages(self, request):
         return (200, self.pages) if self.pages else (404, {"message": "Not Found"})
+
+    def identity(self, request):
+        return 200, {"value": "identity"}
+
+    def show_commit(self, request):
+        return 200, {"tree": {"sha": "0" * 40}}
+
+    def make_commit(self, request):
+        return 201, {"sha": sha256(request.body)[:40]}
+
+    def show_ref(self, request, name):
+        return (200, {"ref": name}) if name in self.refs else (404, {"message": "Not Found"})
+
+    def set_ref(self, request, name):
+        given = json.loads(request.body)
+        name = name or given["ref"].removeprefix("refs/")
+        if name in self.refs and not given.get("force"):
+            return 422, {"message": "Reference already exists"}
+        self.refs[name] = given["sha"]
+        return 200, {}
+
+    def deploy(self, request):
+        """It takes only a commit that has been pushed."""
+        given = json.loads(request.body)
+        if given["pages_build_version"] not in self.refs.values() or not given["oidc_token"]:
+            return 404, {"message": "Not Found"}
+        (artifact,) = self.artifacts.glob(f"{given['artifact_id']}/pages-*")
+        serve_pages(artifact, self.artifacts.with_name("pages"))
+        return 200, {}
 
     def environment(self, request):
         policy = {"protected_branches": False, "custom_branch_policies": True}
@@ -268,6 +319,7 @@ class Hub(Service):
         ("POST /api/models/me/wheels/commit/main", "commit"),
         ("POST /api/models/me/wheels/paths-info/main", "paths"),
         (r"(?:GET|HEAD) /me/wheels/resolve/(?:main|[0-9a-f]{40})/(.+)", "resolve"),
+        ("GET /signed/(.+)", "signed"),
     )
     NO_REPOSITORY = 404, {"error": "Repository not found"}, {"X-Error-Code": "RepoNotFound"}
 
@@ -286,6 +338,8 @@ class Hub(Service):
         return status, {"url": f"{self.url}/me/wheels"}
 
     def info(self, request):
+        if self.files is None:
+            return self.NO_REPOSITORY
         return 200, {"id": "me/wheels", "sha": self.head, "private": False}
 
     def check_token(self, request):
@@ -346,4 +400,13 @@ class Hub(Service):
         if path not in self.files:
             return 404, {"error": "Entry not found"}, {"X-Error-Code": "EntryNotFound"}
         content = self.files[path]
+        if path.endswith(".pack") and request.command == "GET":
+            signature = urlencode({"range": request.headers.get("Range", "")})
+            return 302, b"", {"Location": f"{self.url}/signed/{path}?{signature}"}
         return 200, content, {"X-Repo-Commit": self.head, "ETag": f'"{sha256(content)}"'}
+
+    def signed(self, request, path):
+        """The storage serves only the range for which the Hub signed, if it signed for one."""
+        if request.query.get("range") not in (None, request.headers.get("Range")):
+            return 403, b""
+        return 200, self.files[path]

@@ -1,5 +1,6 @@
 """Every library of a package loads, as the dynamic loader would find and bind it."""
 
+import fnmatch
 import os
 import re
 from collections import defaultdict
@@ -71,7 +72,7 @@ def _load_failures(dist: Distribution, env: TargetEnv) -> dict[Library, list[Loa
     """Load each library. One that fails alone still counts as loading if another one loads it."""
     loader = env.loader_for(dist)
     names = dist.plan.recipe.wheel.loaded_first if dist.plan else ()
-    paths = (env.libraries[name] for name in names if name in env.libraries)
+    paths = (env.libraries[name] for glob in names for name in fnmatch.filter(env.libraries, glob))
     loaded_first = list(filter(None, map(loader.at, paths)))
     libraries = filter(None, map(loader.at, dist.placed_in(env.site_packages)))
     loads = {library: loader.load(library, loaded_first) for library in libraries}

@@ -19,6 +19,7 @@ from cuwheels.fetch import pypi
 from cuwheels.machine import Gpu, visible_gpus
 from cuwheels.model.arch import Arch, parse_arch
 from cuwheels.model.findings import CheckReport, Code, Finding
+from cuwheels.model.recipe import CheckTable
 from cuwheels.plan.plan import Plan
 from cuwheels.util import write_atomically
 from cuwheels.wheel.coverage import loadable_code
@@ -70,11 +71,15 @@ def run_smoke_tests(
 
 
 def run_smoke_test(dist: Distribution, workspace: Workspace) -> Iterator[Finding]:
-    if dist.plan is None:
+    if dist.plan:
+        code = _smoke_test(dist, dist.plan)
+        seconds = dist.plan.recipe.check.seconds
+    elif dist.libraries:
+        code = _loading_all(dist)
+        seconds = CheckTable().seconds
+    else:
         yield _not_run(dist, "it has no recipe", "Pass --recipe.")
         return
-    code = _smoke_test(dist, dist.plan)
-    seconds = dist.plan.recipe.check.seconds
     error = _run_python(workspace, _smoke_module(dist), code, seconds)
     if error and NO_DRIVER in error.text:
         yield _not_run(dist, "there is no NVIDIA driver", "Verify it where there is one.")
@@ -141,7 +146,7 @@ def _run_gpu_script(dist: Distribution, plan: Plan, workspace: Workspace) -> Ite
 
 def _run_together(passed: Sequence[Distribution], workspace: Workspace) -> Iterator[Finding]:
     """Import the packages in both orders, since the first one's symbols win."""
-    seconds = sum(dist.plan.recipe.check.seconds for dist in passed if dist.plan)
+    seconds = sum((d.plan.recipe.check if d.plan else CheckTable()).seconds for d in passed)
     for order in (passed, passed[::-1]):
         code = "\n".join(f"import {_smoke_module(dist)}" for dist in order)
         error = _run_python(workspace, "together", code, seconds)

@@ -1,7 +1,7 @@
 """Running the checker on wheels: on their stack's locked environment, or beside a user's torch."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -48,8 +48,12 @@ def verify_files(
     recipes: Sequence[RecipeFile],
     runner_name: RunnerName,
     ctx: Context,
+    foreign: Collection[Path] = (),
 ) -> CheckReport:
-    """Check any wheels as one set, by default on the stack and Python of the first."""
+    """Check any wheels as one set, by default on the stack and Python of the first.
+
+    The `foreign` ones were built by someone else, so no recipe says what they should hold.
+    """
     origins = [read_origin(path) for path in wheels]
     platform = platform_of(origins)
     origins = [replace(origin, platform=platform) for origin in origins]
@@ -62,7 +66,7 @@ def verify_files(
     dists = []
     locks = []
     for origin in origins:
-        recipe_file = recipe_for(origin, recipes)
+        recipe_file = None if origin.path in foreign else recipe_for(origin, recipes)
         plan = plan_for(origin, stack_file, python, recipe_file, claimed_source(origin))
         dists.append(read_wheel(origin.path, plan))
     for dist in dists:

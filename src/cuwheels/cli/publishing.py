@@ -41,7 +41,8 @@ PartialOption = Annotated[
 HostOption = Annotated[bool, Parameter(help="Allow a wheel that the host runner built.")]
 UntestedOption = Annotated[bool, Parameter(help="Allow a wheel whose smoke test could not be run.")]
 StacksOption = Annotated[
-    tuple[str, ...], Parameter(help="The file of a stack that does not ship with cuwheels.")
+    tuple[str, ...],
+    Parameter(help="A stack's file, or the stack for wheels that someone else built."),
 ]
 
 

@@ -41,7 +41,15 @@ import torch
 print(open("/proc/self/maps").read(), flush=True)
 import torch.utils.cpp_extension
 """
-# gcc 14 and later call this from most `noexcept` functions, and no libstdc++ of manylinux has it.
+# gcc 12 gave this function a new symbol version, and left its body as it was.
+CONDITION_WAIT = """
+#include <condition_variable>
+asm(".hidden _ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE");
+void std::condition_variable::wait(std::unique_lock<std::mutex> &lock) {
+    pthread_cond_wait(native_handle(), lock.mutex()->native_handle());
+}
+"""
+# gcc 14 calls this from most `noexcept` functions.
 CALL_TERMINATE = """
 #include <cxxabi.h>
 #include <exception>
@@ -51,6 +59,8 @@ extern "C" void __cxa_call_terminate(void *exception) noexcept {
     std::terminate();
 }
 """
+# What neither manylinux's libstdc++ nor torch has, by the first gcc whose code needs it.
+NEWER_FUNCTIONS = {12: CONDITION_WAIT, 14: CALL_TERMINATE}
 # Where each tool stands in CUDA_HOME, and where it is moved to make room for its wrapper.
 # nvcc finds the others beside itself, so it stays in bin; ptxas writes its own name into cubins.
 CUDA_TOOLS = {
@@ -87,7 +97,7 @@ class Installer:
             conda.install(packages, prefix, self.container_path("tools", prefix), self.ctx)
             _drop_implicit_rpath(prefix)
             _link_against_matching_libstdcxx(prefix, triplet)
-            _add_call_terminate(prefix, triplet)
+            _add_newer_functions(prefix, triplet)
             _add_plain_names(prefix, triplet)
 
         return self._installed("tools", packages, install)
@@ -322,20 +332,21 @@ def _link_against_matching_libstdcxx(prefix: Path, triplet: str) -> None:
             link.symlink_to(os.path.relpath(matching, link.parent))
 
 
-def _add_call_terminate(prefix: Path, triplet: str) -> None:
-    """Make `-lstdc++` link our copy of that function, and the shared library for all others."""
+def _add_newer_functions(prefix: Path, triplet: str) -> None:
+    """Make `-lstdc++` link our copies of those functions, and the shared library for all others."""
+    tool = f"{prefix}/bin/{triplet}-"
     for link in prefix.glob(f"lib/gcc/{triplet}/*/libstdc++.so"):
-        if int(link.parent.name.partition(".")[0]) < 14:
-            continue
-        tool = f"{prefix}/bin/{triplet}-"
         directory = link.parent
-        compile_it = [f"{tool}g++", "-O2", "-fPIC", "-xc++", "-c", "-", "-o", "terminate.o"]
-        subprocess.run(compile_it, input=CALL_TERMINATE.encode(), cwd=directory, env={}, check=True)
-        subprocess.run(
-            [f"{tool}ar", "rcsD", "terminate.a", "terminate.o"], cwd=directory, check=True
-        )
+        gcc = int(directory.name.partition(".")[0])
+        needed = {f"{since}.o": code for since, code in NEWER_FUNCTIONS.items() if gcc >= since}
+        if not needed:
+            continue
+        for name, code in needed.items():
+            compile_it = [f"{tool}g++", "-O2", "-fPIC", "-xc++", "-c", "-", "-o", name]
+            subprocess.run(compile_it, input=code.encode(), cwd=directory, env={}, check=True)
+        subprocess.run([f"{tool}ar", "rcsD", "newer.a", *needed], cwd=directory, check=True)
         link.rename(link.with_name("libstdc++.shared"))
-        link.write_text("INPUT(terminate.a libstdc++.shared)\n")
+        link.write_text("INPUT(newer.a libstdc++.shared)\n")
 
 
 def _move_shebangs(prefix: Path, inside: Path) -> None:

@@ -152,7 +152,11 @@ class S3Store:
         with self._request(may_be_absent=False):
             kind = CONTENT_TYPES.get(Path(name).suffix, "application/octet-stream")
             self._client.put_object(
-                Bucket=self._bucket, Key=self._key(name), Body=content, ContentType=kind
+                Bucket=self._bucket,
+                Key=self._key(name),
+                Body=content,
+                ContentType=kind,
+                CacheControl="max-age=60",  # or a CDN would serve a replaced page for a day
             )
 
     def size(self, name: str) -> int | None:

@@ -26,11 +26,11 @@ GENERATIONS = {
 PRODUCTS = {
     "8.9": r"rtx ?40[5-9]0|rtx ?\d{4} ada(?: generation)?|l4|l20|l40s?",
     "7.0": r"v100s?|titan v",
-    "7.5": r"t4|rtx ?20[6-8]0|gtx ?16[56]0|titan rtx",
+    "7.5": r"t4g?|quadro rtx ?[4-8]000|rtx ?20[6-8]0|gtx ?16[56]0|titan rtx",
     "8.0": r"a100|a800|a30",
     "8.6": r"rtx ?30[5-9]0|(?:rtx ?)?a(?:2000|4000|4500|5000|5500|6000)|a2|a10g?|a16|a40",
     "8.7": r"(?:agx )?orin(?: nx| nano)?",
-    "9.0": r"h100|h200|h800|h20|gh200",
+    "9.0": r"h100|h200|h800|h20(?: 3e)?|gh200",
     "10.0": r"b100|b200|gb200",
     "10.3": r"b300|gb300",
     "11.0": r"(?:agx )?thor",
@@ -38,7 +38,7 @@ PRODUCTS = {
     "12.1": r"gb10|dgx spark",
 }
 _BRANDS = r"(?:(?:nvidia|geforce|tesla|jetson) )*"
-_EDITIONS = r"(?: ?(?:ti|super|d|nvl|pcie|sxm\d?|hbm\de?|\d+ ?gb|laptop gpu|\w+ edition))*"
+_EDITIONS = r"(?: ?(?:ti|super|d|ac|nvl|pcie|sxm\d?|hbm\de?|\d+ ?gb?|laptop gpu|\w+ edition))*"
 # Tegra chips share no machine code with other GPUs.
 TEGRA = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1), (11, 0)}
 _TOKEN = re.compile(r"(sm_?|compute_?)?([3-9]|[1-9][0-9])\.?([0-9])([af]?)(\+ptx)?")
@@ -146,6 +146,11 @@ def _without_products(text: str) -> str:
         pattern = rf"(?i)(?<![\w.]){_BRANDS}(?:{names}){_EDITIONS}(?![\w.])"
         text = re.sub(pattern.replace(" ", r"[\s_-]"), gpu, text)
     return text
+
+
+def parse_gpu(text: str) -> Arch:
+    """One GPU, by its compute capability or its name."""
+    return parse_arch(_without_products(text)).gpu
 
 
 def parse_arch(token: str) -> Arch:

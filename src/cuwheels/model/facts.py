@@ -146,7 +146,8 @@ def known_toolkit(cuda: str) -> Toolkit | None:
 
 
 def driver_for_toolkit(cuda: str) -> int | None:
-    driver: int | None = _data()["toolkit"].get(release_of(cuda), {}).get("driver")
+    drivers = {release: row["driver"] for release, row in _data()["toolkit"].items()}
+    driver: int | None = (drivers | _data()["driver_level"]).get(release_of(cuda))
     return driver
 
 

@@ -18,6 +18,8 @@ from cuwheels.model.tags import suits_python
 from cuwheels.util import printable
 
 LISTING_FILE = "wheels.json"
+# What an entry has for its source if someone else built the wheel.
+FOREIGN_SOURCE = "We did not build this wheel."
 Url = Annotated[str, Field(pattern=r"^(https?|file)://[^\s\x00-\x1f\x7f-\x9f\"'<>`\\]+$")]
 PrintableText = Annotated[str, AfterValidator(printable)]
 

@@ -186,7 +186,7 @@ class WheelTable(Model):
     rpath: tuple[Annotated[str, Field(pattern=r"^\w[\w-]*(/\w[\w.-]*)*$")], ...] = ()
     """Where in site-packages the wheel's libraries look for others, such as "nvidia/cu13/lib"."""
     loaded_first: tuple[str, ...] = ()
-    """Libraries that the package loads before its others, which then need no RPATH to them."""
+    """Libraries, by glob, that the package loads before its others, which may then use them."""
     contents: tuple[str, ...] = ()
     """Files, by glob, that must exist."""
     for_every_gpu: tuple[str, ...] = ()

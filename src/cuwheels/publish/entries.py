@@ -20,12 +20,12 @@ from cuwheels.errors import BadInput, CheckFailed
 from cuwheels.model.arch import Arch
 from cuwheels.model.base import as_version, validate
 from cuwheels.model.facts import cuda_in_name, gpu_examples, torch_index
-from cuwheels.model.listing import IndexEntry, Listing, Served
+from cuwheels.model.listing import FOREIGN_SOURCE, IndexEntry, Listing, Served
 from cuwheels.model.local_tag import LocalTag
 from cuwheels.model.platforms import platform_named
 from cuwheels.model.record import Record
 from cuwheels.model.tags import oldest_glibc
-from cuwheels.plan.catalog import RecipeFile, StackFile
+from cuwheels.plan.catalog import RecipeFile, StackFile, load_stack, stack_names
 from cuwheels.plan.origin import claimed_source, plan_for, read_origin, recipe_for, stack_for
 from cuwheels.plan.plan import Plan
 from cuwheels.util import without_logins
@@ -55,6 +55,11 @@ class GivenFiles:
     def stack(self, name: str) -> str | None:
         return next((str(each.path) for each in self.stacks if each.name == name), None)
 
+    def stack_for_directory(self, name: str) -> str:
+        """The stack of a wheel with no record: the one it lies in, or else the one given."""
+        is_a_stack = self.stack(name) or name in stack_names()
+        return self.stacks[0].name if len(self.stacks) == 1 and not is_a_stack else name
+
 
 def find_candidates(
     wheels: list[Path], directory: Path, listing: Listing, given: GivenFiles, cache: Cache
@@ -73,9 +78,25 @@ def find_candidates(
         stack = re.sub(r"[^\w.+-]|^[.+-]", "_", path.parent.name, flags=re.ASCII)
         entry = next(iter(listed[path.name, digest]), None) or _describe(path, digest, stack, plan)
         if not entry.torch:
-            entry = _at(entry, stack, stack)
+            place = given.stack_for_directory(stack)
+            entry = _at(entry, place, place)
         found.append(Candidate(path, entry, is_new=True, plan=plan))
-    return _without_conflicts([c for each in found for c in _placed(each, found)], listing)
+    ours = {name for each in found if each.plan for name in each.plan.recipe.wheel_names}
+    placed = [candidate for each in found for candidate in _placed(each, found)]
+    return _without_conflicts([_credited(each, ours, given) for each in placed], listing)
+
+
+def _credited(candidate: Candidate, ours: set[str], given: GivenFiles) -> Candidate:
+    """Mark a wheel that someone else built. Of ours, only pure ones have no record."""
+    entry = candidate.entry
+    is_pure = entry.file.endswith("-none-any.whl")
+    if entry.torch or (is_pure and entry.project in ours):
+        return candidate
+    python = read_origin(candidate.path).python
+    with suppress(BadInput):  # an index needs no stack
+        python = python or load_stack(given.stack(entry.stack) or entry.stack).stack.pythons[0]
+    changes = {"source": FOREIGN_SOURCE, "python": None if is_pure else python}
+    return replace(candidate, entry=entry.model_copy(update=changes))
 
 
 def _plan(path: Path, given: GivenFiles) -> Plan | None:

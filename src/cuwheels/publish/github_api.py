@@ -1,6 +1,7 @@
 """The few kinds of request that cuwheels makes of GitHub's REST API. Any failure is an OSError."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,6 +15,7 @@ from cuwheels.util import MIB
 TIMEOUT = 300
 ATTEMPTS = 5
 SECONDS_BETWEEN_WRITES = 1.0  # as GitHub asks
+REFUSALS = (requests.codes.forbidden, requests.codes.too_many)
 BYTES = "application/octet-stream"
 
 
@@ -63,12 +65,13 @@ class GitHubApi:
             yield from response.iter_content(MIB)
 
     def request(self, method: str, address: str, **options: Any) -> requests.Response:
-        """Send a request, and again if that may help. A POST is never repeated."""
-        for attempt in range(0 if method == "POST" else ATTEMPTS - 1):
+        """Send a request, and again if that may help. One that sends a file is never repeated."""
+        for attempt in range(0 if "data" in options else ATTEMPTS - 1):
             try:
                 return self._send(method, address, options)
             except GitHubError as error:
-                if error.pause is None:
+                may_have_posted = method == "POST" and error.status not in REFUSALS
+                if error.pause is None or may_have_posted:
                     raise
                 time.sleep(max(error.pause, SECONDS_BETWEEN_WRITES * 2**attempt))
         return self._send(method, address, options)
@@ -99,10 +102,11 @@ def _pause_after(response: requests.Response) -> float | None:
     headers = response.headers
     if "Retry-After" in headers:
         return Retry().parse_retry_after(headers["Retry-After"])
-    is_refused = response.status_code in (requests.codes.forbidden, requests.codes.too_many)
+    is_refused = response.status_code in REFUSALS
     if is_refused and headers.get("X-RateLimit-Remaining") == "0":
         return max(0, float(headers.get("X-RateLimit-Reset", 0)) - time.time()) + 1
-    if is_refused and "secondary rate limit" in response.text:
+    is_limited = is_refused and re.search("(?i)rate limit|abuse", response.text)
+    if is_limited or response.status_code == requests.codes.too_many:
         return 60
     if response.status_code >= 500:
         return SECONDS_BETWEEN_WRITES

@@ -1,5 +1,6 @@
 """What a user of one index types, and the constraints that make pip take its wheels."""
 
+import re
 import shlex
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from packaging.version import Version
 from cuwheels.model.listing import IndexEntry, Listing, newest, platforms_in
 from cuwheels.model.platforms import Platform
 from cuwheels.model.tags import python_number
+
+MOST_WORDS = 12
 
 
 @dataclass(frozen=True)
@@ -147,27 +150,44 @@ def wheel_link(entry: IndexEntry, listing: Listing) -> str:
     return entry.url or "/".join(filter(None, [listing.url, quote(entry.path)]))
 
 
-def constraints(offered: list[Offer]) -> str:
-    """Pin each wheel's full version, or pip would prefer any newer release on PyPI."""
+def constraints(listing: Listing, index: str, entries: list[IndexEntry]) -> str:
+    """Pin each wheel's full version, or pip would prefer any newer release on PyPI.
+
+    Where there is no wheel to take, the pin is a version that nobody has, and says why. Without
+    one, an installer would go on to compile PyPI's source.
+    """
+    offered = possible_offers(listing, index, entries)
     offers: dict[str, dict[str, list[Offer]]] = defaultdict(lambda: defaultdict(list))
     for offer in offered:
-        pins = {project: str(entry.version) for project, entry in offer.wheels.items()}
+        fitting = (e for e in entries if e.installs_on(offer.platform, offer.python))
+        pins = {e.project: _refusal(f"yanked {e.yanked}") for e in fitting if e.yanked is not None}
+        pins |= {project: str(entry.version) for project, entry in offer.wheels.items()}
         if offer.built:
             pins = {"torch": str(offer.built.torch)} | pins
         for project, version in pins.items():
             offers[project][version].append(offer)
-    lines = []
     names_machine = len({offer.platform for offer in offered}) > 1
+    lines = []
     for project, versions in offers.items():
+        if len(versions) == 1:
+            lines.append(f"{project}=={min(versions)}")
+            continue
         for version, named in versions.items():
-            marker = " or ".join(_marker(offer, names_machine) for offer in named)
-            pin = f"{project}=={version}"
-            lines.append(f"{pin}; {marker}" if len(versions) > 1 else pin)
+            marker = " or ".join(_marker(offer, names_machine, "==", "and") for offer in named)
+            lines.append(f"{project}=={version}; {marker}")
+        served = [offer for named in versions.values() for offer in named]
+        others = " and ".join(f"({_marker(offer, names_machine, '!=', 'or')})" for offer in served)
+        lines.append(f"{project}=={_refusal('no wheel for this python')}; {others}")
     return "".join(f"{line}\n" for line in lines)
 
 
-def _marker(offer: Offer, names_machine: bool) -> str:
-    python = f'python_version == "{python_number(offer.python)}"'
+def _refusal(reason: str) -> str:
+    """A version that an installer's error shows, such as 0+yanked.wrong.sums."""
+    return f"0+{'.'.join(re.findall('[a-z0-9]+', reason.lower())[:MOST_WORDS])}"
+
+
+def _marker(offer: Offer, names_machine: bool, operator: str, joined_by: str) -> str:
+    python = f'python_version {operator} "{python_number(offer.python)}"'
     if not names_machine:
         return python
-    return f'{python} and platform_machine == "{offer.platform.machine}"'
+    return f'{python} {joined_by} platform_machine {operator} "{offer.platform.machine}"'

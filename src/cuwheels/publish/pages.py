@@ -8,7 +8,7 @@ import jinja2
 from packaging.version import Version
 
 from cuwheels.model.facts import gpu_examples, minimum_driver, release_of
-from cuwheels.model.listing import IndexEntry, Listing, Served, platforms_in
+from cuwheels.model.listing import FOREIGN_SOURCE, IndexEntry, Listing, Served, platforms_in
 from cuwheels.model.platforms import Platform
 from cuwheels.publish.offers import Offer, constraints, offers_of, wheel_link
 from cuwheels.publish.pylock import Pylocks
@@ -71,7 +71,8 @@ def site_files(listing: Listing, pylocks: Pylocks, commands: BuildCommands) -> d
     for index, entries in listing.indexes().items():
         files |= {f"{index}/{n}": text.encode() for n, text in simple_pages(entries).items()}
     sections = _sections(listing, commands)
-    page = _render("page.html", listing, pylocks, sections=sections, choices=_choices(sections))
+    values = {"sections": sections, "choices": _choices(sections), "yanked": _yanked(listing, None)}
+    page = _render("page.html", listing, pylocks, **values)
     readme = markdown(listing, pylocks, commands)
     return files | {"README.md": readme.encode(), "index.html": page.encode()}
 
@@ -80,7 +81,7 @@ def plain_files(listing: Listing, pylocks: Pylocks) -> dict[str, bytes]:
     """The files that are of use even where no index can be served."""
     files = {path: pylock.text for path, pylock in pylocks.items()}
     for index, entries in listing.indexes().items():
-        files[f"{index}/constraints.txt"] = constraints(offers_of(listing, index, entries))
+        files[f"{index}/constraints.txt"] = constraints(listing, index, entries)
         files[f"{index}/wheels/SHA256SUMS"] = "".join(f"{e.sha256}  {e.file}\n" for e in entries)
     return {name: text.encode() for name, text in files.items()}
 
@@ -93,7 +94,12 @@ def markdown(
     hf_repository: str | None = None,
 ) -> str:
     sections = [section for section in _sections(listing, commands) if only in (None, section.name)]
-    return _render("page.md", listing, pylocks, sections=sections, hf_repository=hf_repository)
+    values = {"sections": sections, "yanked": _yanked(listing, only)}
+    return _render("page.md", listing, pylocks, hf_repository=hf_repository, **values)
+
+
+def _yanked(listing: Listing, only: str | None) -> list[IndexEntry]:
+    return [e for e in listing.wheels if e.yanked is not None and only in (None, e.index)]
 
 
 def _sections(listing: Listing, commands: BuildCommands) -> list[Section]:
@@ -164,6 +170,12 @@ def _render(template: str, listing: Listing, pylocks: Pylocks, **values: object)
     templates.filters |= {"text": _as_markdown_text, "served": _served, "link": wheel_link}
     examples = {str(gpu): names for gpu, names in gpu_examples().items()}
     platforms = [platform.label for platform in platforms_in(listing.wheels)]
-    shared = {"installers": INSTALLERS, "examples": examples, "platforms": platforms}
+    has_foreign = any(entry.source == FOREIGN_SOURCE for entry in listing.wheels)
+    shared = {
+        "has_foreign": has_foreign,
+        "installers": INSTALLERS,
+        "examples": examples,
+        "platforms": platforms,
+    }
     whole = [path for path, pylock in pylocks.items() if pylock.is_whole and listing.url]
     return templates.get_template(template).render(values | shared, listing=listing, whole=whole)

@@ -10,7 +10,8 @@ from cuwheels.context import Context
 from cuwheels.envs.runners.runner import RunnerName
 from cuwheels.errors import CheckFailed
 from cuwheels.model.findings import Code, Finding, fail_on_errors
-from cuwheels.model.listing import platforms_in
+from cuwheels.model.listing import FOREIGN_SOURCE, platforms_in
+from cuwheels.plan.catalog import load_stack, stack_names
 from cuwheels.plan.plan import make_plan
 from cuwheels.publish.entries import Candidate, GivenFiles
 
@@ -27,36 +28,42 @@ def check_publishable(
     found: list[Candidate], given: GivenFiles, rules: PublishRules, ctx: Context
 ) -> None:
     new = (candidate for candidate in found if candidate.is_new)
-    refusals = [finding for candidate in new for finding in _refusals(candidate, rules)]
+    refusals = [finding for candidate in new for finding in _refusals(candidate, given, rules)]
     fail_on_errors(refusals, "Nothing was published.")
     _verify(found, given, rules, ctx)
 
 
-def _refusals(candidate: Candidate, rules: PublishRules) -> Iterator[Finding]:
+def _refusals(candidate: Candidate, given: GivenFiles, rules: PublishRules) -> Iterator[Finding]:
     entry = candidate.entry
     plan = candidate.plan
     if runner_of(candidate.path) == "host" and not rules.allow_host:
         message = f"{entry.file} was built with no isolation, so it may not be reproducible."
         yield Finding(Code.NOT_ISOLATED, message, "Use another --runner, or pass --allow-host.")
-    if plan and entry.gpus and not rules.allow_partial:
-        promised = make_plan(
-            plan.recipe_file,
-            plan.stack_file,
-            None,
-            plan.python,
-            plan.source,
-            platform=plan.platform,
-        )
+    if not (entry.torch or given.stack(entry.stack) or entry.stack in stack_names()):
+        message = f"{entry.file} does not say which stack it is for."
+        yield Finding(Code.METADATA, message, "Name the one to check it on, with --stack.")
+    elif entry.gpus and not rules.allow_partial:
         served = {gpu for gpu, found in entry.gpus.items() if found.route != "none"}
-        lacking = [gpu for gpu in promised.served_gpus if gpu not in served]
+        lacking = [gpu for gpu in _promised_gpus(candidate, given) if gpu not in served]
         if lacking:
             message = f"{entry.file} lacks {' '.join(lacking)}, which its stack promises."
-            yield Finding(
-                Code.NO_KERNEL_IMAGE, message, "Leave out --archs, or pass --allow-partial."
-            )
+            fix = "Build it without --archs, or pass --allow-partial."
+            yield Finding(Code.NO_KERNEL_IMAGE, message, fix)
     if entry.torch and not plan:
         message = f"The recipe or stack of {entry.file} is not known here."
         yield Finding(Code.METADATA, message, "Pass their files as --recipe and --stack.")
+
+
+def _promised_gpus(candidate: Candidate, given: GivenFiles) -> list[str]:
+    entry = candidate.entry
+    plan = candidate.plan
+    if plan:
+        files = plan.recipe_file, plan.stack_file
+        return make_plan(*files, None, plan.python, plan.source, platform=plan.platform).served_gpus
+    if entry.torch:
+        return []
+    stack = load_stack(given.stack(entry.stack) or entry.stack).stack
+    return [str(gpu.gpu) for gpu in stack.on(platforms_in([entry])[0]).gpus]
 
 
 def _verify(found: list[Candidate], given: GivenFiles, rules: PublishRules, ctx: Context) -> None:
@@ -64,7 +71,8 @@ def _verify(found: list[Candidate], given: GivenFiles, rules: PublishRules, ctx:
         stack = together[0].entry.stack
         paths = [candidate.path for candidate in together]
         where = given.stack(stack) or stack
-        checked = verify_files(paths, where, python, given.recipes, rules.runner, ctx)
+        foreign = {each.path for each in together if each.entry.source == FOREIGN_SOURCE}
+        checked = verify_files(paths, where, python, given.recipes, rules.runner, ctx, foreign)
         findings = checked.findings
         fail_on_errors(findings, "Nothing was published.")
         # A pure wheel with no record only comes along because one of ours requires it.

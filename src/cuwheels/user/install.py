@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -29,7 +30,10 @@ from cuwheels.model.listing import LISTING_FILE, IndexEntry, read_listing
 from cuwheels.model.local_tag import LocalTag
 from cuwheels.plan.catalog import load_recipe, recipe_names
 from cuwheels.user.doctor import check_hardware
-from cuwheels.util import without_logins
+from cuwheels.util import one_line, without_logins
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
 
 MOST_DOWNLOADS = 4
 MOST_EXPLAINED = 3
@@ -42,6 +46,8 @@ class AvailableWheel:
     sha256: str | None
     entry: IndexEntry | None = None
     """What a site's listing says, which can rule the wheel out with no download."""
+    yanked: str | None = None
+    """The reason, which may be empty."""
 
     def fetch(self, directory: Path, events: Events) -> Path:
         path = directory / self.file
@@ -108,11 +114,10 @@ def _available(index: str, project: str) -> list[AvailableWheel]:
     content = read_url(f"{base}/{LISTING_FILE}", "the index")
     # A plain index may answer with the page of a project by that name.
     if content and (directory or b'"wheels"' in content[:4096]):
-        entries = [
-            e for e in read_listing(content, without_logins(index)).wheels if e.yanked is None
-        ]
+        entries = read_listing(content, without_logins(index)).wheels
         found = [
-            AvailableWheel(e.file, e.url or f"{base}/{quote(e.path)}", e.sha256, e) for e in entries
+            AvailableWheel(e.file, e.url or f"{base}/{quote(e.path)}", e.sha256, e, e.yanked)
+            for e in entries
         ]
     else:
         if directory:
@@ -131,10 +136,14 @@ def _in_dir(directory: Path) -> list[AvailableWheel]:
 
 
 def _on_index(base: str, project: str) -> list[AvailableWheel]:
-    files = project_files(project, "wheel", base)
     return [
-        AvailableWheel(f.filename, f.url, f.digests.get("sha256")) for f in files if not f.is_yanked
+        AvailableWheel(file.filename, file.url, file.digests.get("sha256"), yanked=_yank_of(file))
+        for file in project_files(project, "wheel", base)
     ]
+
+
+def _yank_of(file: "DistributionPackage") -> str | None:
+    return (file.yanked_reason or "") if file.is_yanked else None
 
 
 def _project_of(file: str) -> str | None:
@@ -153,9 +162,15 @@ def _choose(
     """Names and listings only order the wheels and rule some out. The binaries decide."""
     ordered = sorted(offers, key=lambda offer: _preference(offer, env), reverse=True)
     refused = []
+    withdrawn = []
     downloads = 0
     for offer in ordered:
         reasons = list(_known_reasons(offer, wanted, env))
+        if offer.yanked is not None:
+            if not reasons:
+                reason = one_line(offer.yanked).rstrip(".") or "no reason was given"
+                withdrawn.append(f"{offer.file} was withdrawn: {reason}.")
+            continue
         if not reasons and (downloads < MOST_DOWNLOADS or offer.url.startswith("file:")):
             env.ctx.events.stage(f"check {offer.file}")
             path = offer.fetch(directory, env.ctx.events)
@@ -164,14 +179,20 @@ def _choose(
             findings = check(dists, replace(env, added=dists)).findings
             reasons = [error.message for error in errors_in(findings)][:1]
             if not reasons:
+                for line in withdrawn[:1]:
+                    env.ctx.events.warning(f"{line} Taking {offer.file} in its place.")
                 return path, findings
             path.unlink()
         if reasons:
             refused.append((offer.file, reasons))
+    if withdrawn:
+        fix = "Building the same version would give the same wheel. Wait for a new one, or build "
+        fix += f"another version, as with `cuwheels build {wanted.name}==VERSION`."
+        raise CheckFailed("\n".join(withdrawn[:MOST_EXPLAINED]), fix)
     nearest = sorted(refused, key=lambda pair: len(pair[1]))[:MOST_EXPLAINED]
     lines = [f"  {file}: {' '.join(reasons)}" for file, reasons in nearest]
     head = "The index has no wheel of {}."
-    if offers:
+    if refused:
         head = "No wheel of {} fits. The nearest:"
     advice = build_advice(wanted.name, env.setup)
     raise CheckFailed("\n".join([head.format(wanted.name), *lines]), advice)

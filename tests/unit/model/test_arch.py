@@ -50,6 +50,12 @@ def test_native_is_the_machines_gpus():
         ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "12.0"),
         ("B200+PTX", "10.0+PTX"),
         ("DGX Spark", "12.1"),
+        ("NVIDIA B300 SXM6 AC", "10.3"),
+        ("NVIDIA H20-3e", "9.0"),
+        ("NVIDIA GH200 144G HBM3e", "9.0"),
+        ("Quadro RTX 6000", "7.5"),
+        ("NVIDIA T4G", "7.5"),
+        ("A100 80G", "8.0"),
     ],
 )
 def test_a_product_stands_for_its_compute_capability(text, gpus):

@@ -62,7 +62,16 @@ def test_a_cuda_level_stands_for_its_driver(level):
     assert read_hardware("8.0", level).branch == 570
 
 
-@pytest.mark.parametrize("typed", ["12070", "13", "19.9", "5809505", "1208"])
+@pytest.mark.parametrize(("level", "branch"), [("12.7", 565), ("12070", 565), ("11.4", 470)])
+def test_a_driver_level_that_had_no_toolkit_of_ours(level, branch):
+    assert read_hardware("8.0", level).branch == branch
+
+
+def test_the_matrix_takes_a_gpus_name():
+    assert builds("--gpu", "V100") == builds("--gpu", "7.0")
+
+
+@pytest.mark.parametrize("typed", ["12170", "13", "19.9", "5809505", "1208"])
 def test_a_number_that_names_no_driver_is_refused(typed):
     result = in_process("matrix", "--driver", typed)
     assert result.code == 2
@@ -70,7 +79,7 @@ def test_a_number_that_names_no_driver_is_refused(typed):
 
 
 def test_the_builds_that_the_release_notes_omit():
-    assert {torch for torch, _ in builds("--cuda", "12.9")} == {"2.8", "2.11", "2.13"}
+    assert {torch for torch, _ in builds("--cuda", "12.9")} == {"2.8", "2.10", "2.11", "2.13"}
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ from support.results import download, read_back
 from support.wheels import RECORD, made_up_wheel
 
 from cuwheels.cache import Cache
+from cuwheels.compiler.remote.store import RemoteCache, open_remote
+from cuwheels.compiler.step_cache import shared_name
 from cuwheels.context import Context
 from cuwheels.errors import PublishFailed
 from cuwheels.publish import github_api, release
@@ -143,6 +145,23 @@ def test_an_upload_waits_as_long_as_it_is_told(service, run, monkeypatch):
 
 
 @each("github")
+def test_a_rate_limit_that_names_no_time_is_waited_out(service, run, monkeypatch):
+    service.too_many = 2
+    pauses = []
+    monkeypatch.setattr(github.time, "sleep", pauses.append)
+    assert len(run()) == 3
+    assert pauses.count(60) == 2
+
+
+@each("github")
+def test_a_list_of_assets_that_lags_loses_no_upload(service, run):
+    service.lag = 2
+    assert len(run()) == 3
+    service.lag = 0
+    assert listed(service) == ["a", "b", "c"]
+
+
+@each("github")
 def test_an_upload_that_gets_no_answer_ends(service, run, monkeypatch):
     monkeypatch.setattr(github_api, "TIMEOUT", 1)
     monkeypatch.setattr(github, "UPLOAD_ATTEMPTS", 1)
@@ -193,9 +212,28 @@ def test_compile_results_are_read_with_no_token_and_no_api(service, run, tmp_pat
     run(takes_results=True)
     service.requests.clear()
     assert read_back(service.to, [*results, "0" * 64]) == results
-    assert len(service.requests) == 1 + len(results)
-    assert {path.startswith("/me/wheels/") for path, _ in service.requests} == {True}
+    assert not [path for path, _ in service.requests if path.startswith(("/api/", "/repos/"))]
     assert {token for _, token in service.requests} == {""}
+
+
+@each("hf")
+def test_the_hub_is_asked_twice_for_a_pack_however_many_results_are_read(service, run, tmp_path):
+    results = add_results_of("a", tmp_path)
+    run(takes_results=True)
+    service.requests.clear()
+    reader = RemoteCache(open_remote(service.to, "read"), print)
+    for key in list(results) * 10:
+        assert reader.download(shared_name("steps", key))
+    asked = [path for path, _ in service.requests if path.endswith(".pack")]
+    assert sum(path.startswith("/me/wheels/") for path in asked) == 2
+
+
+@each("hf")
+def test_the_hub_is_asked_to_create_a_repository_only_if_it_is_missing(service, run, tmp_path):
+    run()
+    made_up_wheel(tmp_path / "dist", "d", VERSION, RECORD)
+    run()
+    assert [path for path, _ in service.requests].count("/api/repos/create") == 1
 
 
 @each("hf", "github")

@@ -20,6 +20,8 @@ def answer(status, text="", **headers):
         (answer(403, Retry_After="7"), 7),
         (answer(403, X_RateLimit_Remaining="0", X_RateLimit_Reset="130"), 31),
         (answer(429, "You have exceeded a secondary rate limit."), 60),
+        (answer(429), 60),
+        (answer(403, "You have triggered an abuse detection mechanism."), 60),
         (answer(502), 1),
         (answer(403, "Resource not accessible", X_RateLimit_Remaining="12"), None),
         (answer(404, X_RateLimit_Remaining="0"), None),

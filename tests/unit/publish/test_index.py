@@ -10,6 +10,7 @@ from support.http import Negotiating, serving
 from support.wheels import RECORD, made_up_wheel
 
 from cuwheels.build import dist as wheel_dist
+from cuwheels.model.listing import FOREIGN_SOURCE
 from cuwheels.plan.catalog import DEFAULT_STACK
 from cuwheels.util import file_digest
 
@@ -69,6 +70,25 @@ def test_a_yank_and_its_undoing_are_confirmed(dist, site):
     assert f"Restored: {name}" in site("--unyank", name).stdout
 
 
+@pytest.mark.parametrize("page", ["index.html", "README.md"])
+def test_the_page_gives_the_reason_for_a_yank(dist, site, page):
+    name = made_up_wheel(dist, "a", f"1{TAG}", RECORD).name
+    site("--yank", name, "--reason", "Wrong sums <script>")
+    text = (site.directory.parent / page).read_text()
+    assert "Wrong sums" in text.partition("Withdrawn")[2]
+    assert "sums <script>" not in text
+
+
+@pytest.mark.parametrize("page", ["index.html", "README.md"])
+def test_the_page_says_which_wheels_someone_else_built(dist, site, page):
+    made_up_wheel(dist, "ours", f"1{TAG}", RECORD)
+    site()
+    assert FOREIGN_SOURCE not in (site.directory.parent / page).read_text()
+    made_up_wheel(dist, "theirs", "1", None, "cp312-cp312-manylinux_2_28_x86_64")
+    site()
+    assert (site.directory.parent / page).read_text().count(FOREIGN_SOURCE) == 1
+
+
 def test_another_url_rewrites_the_pages(dist, site, tmp_path):
     made_up_wheel(dist, "a", f"1{TAG}", RECORD)
     site()
@@ -85,6 +105,7 @@ def test_each_python_is_pinned_to_the_newest_wheel_that_it_has(dist, site):
     assert (site.directory / "constraints.txt").read_text().splitlines()[1:] == [
         f'a==2{TAG}; python_version == "3.12"',
         f'a==1{TAG}; python_version == "3.13"',
+        'a==0+no.wheel.for.this.python; (python_version != "3.12") and (python_version != "3.13")',
     ]
 
 

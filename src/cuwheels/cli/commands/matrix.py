@@ -12,7 +12,7 @@ from cyclopts import Parameter
 from cuwheels.cli import options
 from cuwheels.cli.output import show, show_json, show_table
 from cuwheels.errors import BadInput
-from cuwheels.model.arch import parse_arch
+from cuwheels.model.arch import parse_gpu
 from cuwheels.model.facts import FACT_NAMES, Pairing, driver_branch, matching_pairings, release_of
 
 OVERVIEW = ("python", "minimum_driver", "archs_linux")
@@ -29,7 +29,7 @@ def matrix(
     found = matching_pairings(
         _version("--torch", torch) if torch else None,
         _version("--cuda", cuda) if cuda else None,
-        parse_arch(gpu).gpu if gpu else None,
+        parse_gpu(gpu) if gpu else None,
         driver_branch(driver) if driver else None,
     )
     if json:

@@ -80,8 +80,17 @@ class StaticCopy:
             self._redirects.pop(name, None)
         response = get(self.address(name))
         if response.history and response.status_code == requests.codes.partial_content:
-            self._redirects[name] = response.url
+            self._remember_redirect(name)
         return response
+
+    def _remember_redirect(self, name: str) -> None:
+        """Ask with no range, since Hugging Face signs an address for the one that was asked."""
+        with (
+            suppress(requests.RequestException),
+            self._session.get(self.address(name), stream=True, timeout=TIMEOUT) as whole,
+        ):
+            if whole.ok:
+                self._redirects[name] = whole.url
 
     def _whole(self, name: str) -> IO[bytes] | None:
         """Download a pack once. Only lookups in the same pack wait for that."""

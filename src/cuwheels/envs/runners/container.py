@@ -17,12 +17,13 @@ from pathlib import Path
 from cuwheels.envs.runners.guard import if_killed
 from cuwheels.envs.runners.runner import FIXED_ROOT, Job, Mount, RunnerUnavailable
 
-# Podman allows 2,048 tasks by default, which a build on a large machine passes.
-NO_TASK_LIMIT = "--pids-limit=0"
+# Podman allows 2,048 tasks by default, which a build on a large machine passes. Newer runtimes
+# take both 0 and -1 for a limit of one (Podman issue 29422).
+NO_TASK_LIMIT = "--pids-limit=1000000"
 ANSWER_SECONDS = 30
 PULL_SECONDS = 600
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-TRIAL = f'read -r id <{BOOT_ID}; echo "$id" >kernel; [ -S ../socket/steps ] && : >socket'
+TRIAL = f'(read -r id <{BOOT_ID}; echo "$id" >kernel); [ -S ../socket/steps ] && : >socket'
 # A container's processes are the engine's children, so only a shell inside knows their CPU time.
 TIMES_DIR = Path("/run/cuwheels")
 TIMED = f'env -i "$@"; code=$?; times >{TIMES_DIR}/times; exit $code'

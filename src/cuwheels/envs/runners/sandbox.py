@@ -13,6 +13,8 @@ SYSTEM_PATHS = (
     *("/usr/bin", "/usr/lib", "/usr/lib64", "/bin", "/lib", "/lib64"),
     "/etc/ld.so.cache",
 )
+# Debian's libcuda.so.1 is a link through this directory.
+ALTERNATIVES = "/etc/alternatives"
 # Ubuntu sets it from 24.04 on.
 APPARMOR_SETTING = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
@@ -43,6 +45,7 @@ class SandboxRunner:
                 words += ["--ro-bind", path, path]
         if job.gpu:
             words += ["--ro-bind", "/sys", "/sys"]
+            words += ["--ro-bind-try", ALTERNATIVES, ALTERNATIVES]
             for device in (*Path("/dev").glob("nvidia*"), *Path("/dev").glob("dxg")):
                 words += ["--dev-bind", device, device]
         for mount in job.mounts:

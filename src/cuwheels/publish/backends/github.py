@@ -6,6 +6,7 @@ import re
 import secrets
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ LISTING_TAG = "wheels"
 LISTING_NAME = re.compile(r"wheels-(\d+)\.json")
 LONGEST_NOTES = 125_000
 UPLOAD_ATTEMPTS = 3
+SECONDS_FOR_THE_LIST = 10  # to show an asset that is said to exist already
 IMMUTABLE_FIX = "Switch off Settings > General > Releases > Enable release immutability."
 
 # As the API describes them.
@@ -45,6 +47,7 @@ class GitHub:
         self._api = GitHubApi(repository, token)
         self._releases: dict[str, Release] = {}
         self._listed: dict[str, dict[str, Asset]] = {}
+        self._uploaded: dict[str, dict[str, Asset]] = defaultdict(dict)
         self._is_writable = False
 
     def check_writable(self) -> None:
@@ -59,6 +62,7 @@ class GitHub:
         address = self._releases_url
         try:
             fields = {"tag_name": tag, "name": tag, "body": "", "prerelease": True}
+            fields["make_latest"] = "false"  # the default, which a prerelease may not be
             trial = self._api.request("POST", address, json=fields).json()
         except GitHubError as error:
             if "Repository is empty" in str(error):
@@ -161,7 +165,8 @@ class GitHub:
         """List a release's assets. That takes a request for each hundred, so the list is kept."""
         if afresh or tag not in self._listed:
             release = self._release(tag)
-            self._listed[tag] = self._list_assets(release) if release else {}
+            listed = self._list_assets(release) if release else {}
+            self._listed[tag] = self._uploaded[tag] | listed  # the list can lag an upload
         return self._listed[tag]
 
     def _list_assets(self, release: Release) -> dict[str, Asset]:
@@ -179,6 +184,7 @@ class GitHub:
     def _delete(self, tag: str, asset: Asset) -> None:
         self._api.request("DELETE", asset["url"])
         del self._assets(tag)[asset["name"]]
+        self._uploaded[tag].pop(asset["name"], None)
 
     def _write(self, tag: str, name: str, content: bytes) -> None:
         content = content or b"\n"  # an empty asset is refused
@@ -203,13 +209,14 @@ class GitHub:
             try:
                 asset = self._post(url, name, file)
                 self._assets(tag)[asset["name"]] = asset  # GitHub may have changed the name
+                self._uploaded[tag][asset["name"]] = asset
                 return
             except GitHubError as error:
                 _refuse_immutable(error, url)
                 may_retry = error.pause is not None or "already_exists" in str(error)
                 if not may_retry or attempt == UPLOAD_ATTEMPTS:
                     raise
-                time.sleep(error.pause or 0)
+                time.sleep(SECONDS_FOR_THE_LIST if error.pause is None else error.pause)
 
     def _post(self, url: str, name: str, file: Path) -> Asset:
         with file.open("rb") as content:

@@ -27,12 +27,13 @@ class HuggingFace:
         self.name = f"hf://{repository}"
         self._repository = repository
         self._api = HfApi()
+        self._exists = False
 
     def check_writable(self) -> None:
         if not get_token():
             raise BadInput(f"{self.name} needs a token that can write.", "Set HF_TOKEN.")
         with _as_os_errors():
-            self._api.create_repo(self._repository, exist_ok=True)
+            self._ensure_repository()
             self._api.auth_check(self._repository, write=True)
 
     def is_private(self) -> bool:
@@ -81,8 +82,14 @@ class HuggingFace:
     def _commit(self, message: str, files: dict[str, Path] | dict[str, bytes]) -> None:
         additions = [CommitOperationAdd(path, content) for path, content in files.items()]
         with _as_os_errors():
-            self._api.create_repo(self._repository, exist_ok=True)
+            self._ensure_repository()
             self._api.create_commit(self._repository, additions, commit_message=message)
+
+    def _ensure_repository(self) -> None:
+        """Creating has a low limit of its own, also where the repository exists."""
+        if not (self._exists or self._api.repo_exists(self._repository)):
+            self._api.create_repo(self._repository, exist_ok=True)
+        self._exists = True
 
     def _hash(self, path: str) -> str:
         with self._downloaded(path) as file:

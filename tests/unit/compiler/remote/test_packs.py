@@ -105,7 +105,7 @@ def test_a_server_that_ignores_range_sends_a_pack_once(site, results):
     assert asked == [(".zst", False), (".pack", True), (".pack", False)]
 
 
-def test_a_redirect_is_followed_once_and_again_when_it_expires(site, results):
+def test_the_storages_address_is_used_until_it_expires(site, results):
     redirects = []
     expired = set()
 
@@ -125,10 +125,10 @@ def test_a_redirect_is_followed_once_and_again_when_it_expires(site, results):
     with serving(site, with_ranges(redirect)) as url:
         reader = RemoteCache(open_remote(url, None), print)
         assert all(map(reader.download, names(results)))
-        assert len(redirects) == 1
-        expired.add("1")
+        assert len(redirects) == 2  # for the first range, and for any
+        expired.add("2")
         assert all(map(reader.download, names(results)))
-        assert len(redirects) == 2
+        assert len(redirects) == 4
 
 
 def test_an_index_that_could_not_be_read_is_asked_for_again(site, results, monkeypatch):
