@@ -173,7 +173,7 @@ def test_a_publishers_manylinux_name_is_no_renaming(venv, tmp_path):
     wheel = made_up_wheel(tmp_path, "a", "1", None, "cp38-abi3-linux_x86_64")
     wheel = wheel.rename(tmp_path / "a-1-cp38-abi3-manylinux1_x86_64.whl")
     assert doctor(venv, wheel, *A100).json["findings"] == []
-    wheel = wheel.rename(tmp_path / "a-1-cp39-abi3-manylinux1_x86_64.whl")
+    wheel = wheel.rename(tmp_path / "a-2-cp38-abi3-manylinux1_x86_64.whl")
     assert doctor(venv, wheel, *A100).error_codes == {"metadata"}
 
 
@@ -208,9 +208,7 @@ def test_what_an_installer_would_refuse_or_replace(venv, tmp_path):
         "metadata",
     }
     unknown = {f["code"] for f in result.json["findings"] if f["severity"] == "unknown"}
-    assert unknown == (
-        set() if machine.gpu_capabilities() else {"no-kernel-image", "driver-too-old"}
-    )
+    assert unknown == (set() if machine.gpu_capabilities() else {"not-checked"})
 
 
 @pytest.fixture

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from cuwheels import machine
+from cuwheels.check.diagnose_linking import diagnose_linking
 from cuwheels.check.distribution import Distribution
 from cuwheels.check.gpus import check_gpus
 from cuwheels.check.imports import check_import
 from cuwheels.check.integrity import check_archive, check_contents, check_names
 from cuwheels.check.kernels import check_compilers, check_kernels
-from cuwheels.check.linking import check_linking, check_torch_abi, diagnose_linking
+from cuwheels.check.linking import check_linking, check_torch_abi
 from cuwheels.check.requirements import check_requirements, check_together
 from cuwheels.check.smoke import (
     install_for_checks,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag, parse_tag
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from cuwheels.envs.userenv.environment import UserEnv
 from cuwheels.errors import BadInput
@@ -19,7 +19,7 @@ from cuwheels.model.facts import comes_with_torch
 from cuwheels.model.platforms import tags_for_machine
 from cuwheels.model.tags import marker_holds, suits_python
 from cuwheels.plan.plan import Plan
-from cuwheels.wheel.archive import open_wheel, read_by_content, refuse_browser_name
+from cuwheels.wheel.archive import Wheel, open_wheel, read_by_content, refuse_browser_name
 from cuwheels.wheel.device_code import Malformed
 from cuwheels.wheel.elf import Binary
 from cuwheels.wheel.symbols import CUDA_LIBRARY, TORCH_LIBRARY, TORCH_SYMBOL
@@ -40,9 +40,11 @@ class Distribution:
     damaged: dict[str, str]
     """What is wrong with a binary, by its path."""
     tags: frozenset[Tag] = frozenset()
+    """Those of its file name, which are the ones that installers read."""
     plan: Plan | None = None
     """What is expected of it. None if no recipe describes the package."""
     is_installed: bool = False
+    requires_python: str = ""
 
     @property
     def libraries(self) -> list[Binary]:
@@ -97,7 +99,9 @@ def read_wheel(path: Path, plan: Plan | None = None) -> Distribution:
         metadata = wheel.headers("METADATA")
         damaged: dict[str, str] = {}
         try:
-            tags = [parse_tag(tag) for tag in wheel.headers("WHEEL").get_all("Tag", [])]
+            tags = declared_tags(wheel)
+            with suppress(InvalidWheelFilename):  # the check of its names reports that
+                tags = parse_wheel_filename(path.name)[3]
             found = Distribution(
                 path,
                 canonicalize_name(metadata.get("Name", "")),
@@ -106,13 +110,19 @@ def read_wheel(path: Path, plan: Plan | None = None) -> Distribution:
                 tuple(wheel.names),
                 (),
                 damaged,
-                frozenset().union(*tags),
+                tags,
                 plan,
+                requires_python=metadata.get("Requires-Python", ""),
             )
             found.requirements_on("3.12", "")  # a marker can parse and still have no value
         except (ValueError, LookupError, RecursionError) as error:
             raise BadInput(f"{path} has invalid metadata: {error}", "Build it again.") from None
         return replace(found, binaries=tuple(wheel.binaries(damaged)))
+
+
+def declared_tags(wheel: Wheel) -> frozenset[Tag]:
+    """The tags in its WHEEL file."""
+    return frozenset().union(*map(parse_tag, wheel.headers("WHEEL").get_all("Tag", [])))
 
 
 def installed_packages(user: UserEnv) -> list[tuple[str, importlib.metadata.Distribution]]:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
+from cuwheels.check.diagnose_linking import unused_alternatives
 from cuwheels.check.distribution import Distribution, cuda_majors_of
 from cuwheels.check.kernels import check_readable, stubs_in
-from cuwheels.check.linking import unused_alternatives
 from cuwheels.check.remedies import build_advice
 from cuwheels.check.user_target import UserTarget
 from cuwheels.machine import Hardware

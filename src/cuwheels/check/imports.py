@@ -4,8 +4,8 @@ import io
 import re
 from collections.abc import Iterator
 
+from cuwheels.check.diagnose_linking import diagnose_linking
 from cuwheels.check.distribution import Distribution
-from cuwheels.check.linking import diagnose_linking
 from cuwheels.check.logs.explain import explain_log
 from cuwheels.check.smoke import NO_DRIVER
 from cuwheels.check.user_target import UserTarget
@@ -13,6 +13,8 @@ from cuwheels.envs.userenv.environment import ImportResult
 from cuwheels.model.findings import Code, Finding, errors_in
 
 FIXED_BY_ANOTHER_BUILD = (Code.TORCH_ABI, Code.CXX11_ABI, Code.CUDA_RUNTIME, Code.GLIBC)
+# The signatures whose own fix says which of NVIDIA's packages is at fault.
+OF_NVIDIA = ("nvidia-library-missing", "nvidia-symbol-missing")
 
 
 def check_import(dist: Distribution, env: UserTarget) -> Iterator[Finding]:
@@ -38,7 +40,7 @@ def import_failure(name: str, result: ImportResult, fix: str) -> Finding:
     first = next(iter(explain_log(io.BytesIO(result.output.encode()), may_build=False)), None)
     if result.code > 0 and first and first.is_known and first.finding.code != Code.MISSING_MODULE:
         message = f"{name} cannot be imported: {first.text}"
-        if first.finding.code in FIXED_BY_ANOTHER_BUILD:
+        if first.finding.code in FIXED_BY_ANOTHER_BUILD and first.signature not in OF_NVIDIA:
             advice = fix
         else:
             advice = first.finding.fix

@@ -4,10 +4,9 @@ import base64
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from packaging.tags import Tag
 from packaging.utils import (
     InvalidWheelFilename,
     canonicalize_name,
@@ -16,7 +15,7 @@ from packaging.utils import (
 )
 
 from cuwheels.cache import LAYOUT_VERSION
-from cuwheels.check.distribution import Distribution
+from cuwheels.check.distribution import Distribution, declared_tags
 from cuwheels.check.target_env import TargetEnv
 from cuwheels.model.findings import Code, Finding
 from cuwheels.model.record import RECORD_FILE
@@ -81,6 +80,8 @@ def _disagreements(dist: Distribution, wheel: Wheel, is_strict: bool) -> Iterato
         "METADATA": (dist.name, dist.version),
         "the .dist-info directory": (dir_name, dir_version),
     }
+    if not is_strict:  # installers read only the name from the directory
+        claims["the .dist-info directory"] = dir_name, str(version)
     if dist.plan and dist.is_companion:
         claims["its plan"] = dist.name, dist.plan.pin.version
     elif dist.plan and f"{wheel.dist_info}/{RECORD_FILE}" in wheel.names:
@@ -89,14 +90,10 @@ def _disagreements(dist: Distribution, wheel: Wheel, is_strict: bool) -> Iterato
         same_version = canonicalize_version(other_version) == canonicalize_version(version)
         if canonicalize_name(other_name) != name or not same_version:
             yield f"the file name says {name} {version}, but {where} {other_name} {other_version}"
-    if tags != dist.tags and (is_strict or _without_glibc(tags) != _without_glibc(dist.tags)):
-        listed = ", ".join(sorted(map(str, dist.tags))) or "no tag"
+    declared = declared_tags(wheel)
+    if is_strict and tags != declared:
+        listed = ", ".join(sorted(map(str, declared))) or "no tag"
         yield f"the file name's tags are not those of WHEEL, which has {listed}"
-
-
-def _without_glibc(tags: Set[Tag]) -> set[str]:
-    """Publishers rename linux to manylinux, since PyPI takes only that. Installers accept it."""
-    return {re.sub(r"-manylinux(\d+|_\d+_\d+)_", "-linux_", str(tag)) for tag in tags}
 
 
 def _check_files(dist: Distribution, wheel: Wheel, env: TargetEnv) -> Iterator[Finding]:

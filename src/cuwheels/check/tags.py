@@ -5,6 +5,7 @@ from collections.abc import Iterator, Set
 
 import abi3info
 from abi3info.models import PyVersion, Symbol
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag
 from packaging.version import Version
 
@@ -13,7 +14,7 @@ from cuwheels.check.target_env import TargetEnv
 from cuwheels.check.user_target import UserTarget
 from cuwheels.model.findings import Code, Finding
 from cuwheels.model.platforms import platform_named, tags_for_machine
-from cuwheels.model.tags import oldest_glibc, suits_python
+from cuwheels.model.tags import oldest_glibc, python_number, suits_python
 from cuwheels.wheel.elf import Binary
 from cuwheels.wheel.manylinux import allows, claimed_policy
 
@@ -73,6 +74,9 @@ def check_installable(dist: Distribution, env: UserTarget) -> Iterator[Finding]:
     why = why_not_installable(dist.tags, env)
     if why:
         yield Finding(why[0], f"{dist.name} is {why[1]}.", env.fix_for(dist))
+    elif not _allows_python(dist.requires_python, env.python):
+        message = f"{dist.name} requires Python {dist.requires_python}, not {env.python}."
+        yield Finding(Code.PYTHON_TAG, message, "Take another release of it, or another Python.")
 
 
 def why_not_installable(tags: Set[Tag], env: UserTarget) -> tuple[Code, str] | None:
@@ -93,6 +97,15 @@ def system_code(library: str) -> Code:
     if library.startswith(("libstdc++", "libgcc_s")):
         return Code.LIBSTDCXX
     return Code.GLIBC
+
+
+def _allows_python(requires_python: str, python: str) -> bool:
+    """Whether its first or a late patch release is allowed. pip ignores what it cannot parse."""
+    try:
+        allowed = SpecifierSet(requires_python)
+    except InvalidSpecifier:
+        return True
+    return any(f"{python_number(python)}.{patch}" in allowed for patch in (0, 99))
 
 
 def _broken_promises(binary: Binary, tag: Tag) -> Iterator[str]:

@@ -34,6 +34,13 @@ class UserTarget(TargetEnv):
     def system_for(self, dist: Distribution) -> SystemLibraries:
         return _this_system(self.machine)
 
+    def system_copy(self, name: str) -> Path | None:
+        """Where the loader would find a library outside the environment."""
+        system = _this_system(self.machine)
+        paths = [Path(place, name) for place in system.library_path if place]
+        paths += [library.path for library in system.find(name)]
+        return next((path for path in paths if path.exists()), None)
+
     def fix_for(self, dist: Distribution) -> str:
         if dist.plan:
             return super().fix_for(dist)

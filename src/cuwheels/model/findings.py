@@ -48,6 +48,7 @@ class Code(StrEnum):
     NO_KERNEL_IMAGE = "no-kernel-image"
     NO_RELEASE = "no-release"
     NO_TOOLKIT = "no-toolkit"
+    NOT_CHECKED = "not-checked"
     NOT_FROM_SOURCE = "not-from-source"
     NOT_ISOLATED = "not-isolated"
     NUMPY_ABI = "numpy-abi"

@@ -21,6 +21,7 @@ from cuwheels.check.distribution import (
 from cuwheels.check.gpus import check_driver
 from cuwheels.check.imports import import_failure
 from cuwheels.check.loader import library_at
+from cuwheels.check.nvidia_advice import omitted_library
 from cuwheels.check.remedies import cuda_torch
 from cuwheels.check.requirements import check_torch_pins
 from cuwheels.check.user_target import UserTarget, user_target
@@ -35,6 +36,7 @@ from cuwheels.envs.userenv.environment import (
 from cuwheels.machine import Hardware
 from cuwheels.model.arch import parse_archs, serves
 from cuwheels.model.findings import CheckReport, Code, Finding
+from cuwheels.model.nvidia import omissions
 from cuwheels.model.packages import package_named
 
 
@@ -64,6 +66,7 @@ def diagnose(user: UserEnv, wheels: Sequence[Path], hardware: Hardware, ctx: Con
         findings = [
             *of_torch,
             *_check_torch_pins(user, env),
+            *_check_omissions(env),
             *_check_triton(user, hardware),
             *check_hardware(hardware),
         ]
@@ -78,16 +81,16 @@ def diagnose(user: UserEnv, wheels: Sequence[Path], hardware: Hardware, ctx: Con
 def check_hardware(hardware: Hardware) -> Iterator[Finding]:
     if not hardware.gpus:
         message = "No GPU was found, so the packages were not checked against one."
-        yield Finding(Code.NO_KERNEL_IMAGE, message, "Name one, as in --gpu 8.6.", "unknown")
+        yield Finding(Code.NOT_CHECKED, message, "Name one, as in --gpu 8.6.", "unknown")
     if not hardware.branch:
         message = "The NVIDIA driver's version is not known, so it was not checked."
-        yield Finding(Code.DRIVER_TOO_OLD, message, "Give it, as in --driver 580.95.05.", "unknown")
+        yield Finding(Code.NOT_CHECKED, message, "Give it, as in --driver 580.95.05.", "unknown")
 
 
 def _check_torch_installs(user: UserEnv, failure: ImportResult | None) -> Iterator[Finding]:
     if user.torch_dir is None:
         message = f"{user.executable} has no torch."
-        yield Finding(Code.TORCH_ABI, message, "Pass another --env, or install it.", "unknown")
+        yield Finding(Code.NOT_CHECKED, message, "Pass another --env, or install it.", "unknown")
     elif failure:
         yield import_failure("torch", failure, "Install torch again.")
     torches = [each for name, each in installed_packages(user) if name == "torch"]
@@ -123,6 +126,19 @@ def _check_torch_pins(user: UserEnv, env: UserTarget) -> Iterator[Finding]:
         requirements = tuple(valid_requirements(torch))
         pins = Distribution(user.site_packages, "torch", torch.version, requirements, (), (), {})
         yield from check_torch_pins(pins, env)
+
+
+def _check_omissions(env: UserTarget) -> Iterator[Finding]:
+    """Find a library that NVIDIA's package leaves out, and that the system would supply."""
+    for omission in omissions():
+        for name in omission.names:
+            if env.packages.get(name) != omission.version:
+                continue
+            stray = env.system_copy(omission.library)
+            if stray:
+                advice = omitted_library(name, omission)
+                message = f"{advice.cause} Here that is {stray}."
+                yield Finding(Code.TORCH_INSTALL, message, advice.fix, "warning")
 
 
 def _check_triton(user: UserEnv, hardware: Hardware) -> Iterator[Finding]:

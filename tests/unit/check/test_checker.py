@@ -1,5 +1,6 @@
 """Which checks run, and what their findings do to the report. The wheels hold no binaries."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -132,3 +133,15 @@ def test_a_wheel_for_another_python_is_not_linked_against_this_one(tmp_path, rea
 
 def test_a_users_glibc_has_to_be_as_new_as_the_tag(tmp_path, read):
     assert errors(for_a_user(tmp_path, read(), glibc="2.17")) == [Code.GLIBC]
+
+
+def test_a_user_installs_by_the_file_name_and_a_stack_also_reads_wheel(tmp_path, read):
+    path = read(tag="cp310-cp310-manylinux_2_28_x86_64").path
+    renamed = read_wheel(path.rename(tmp_path / f"a-1.0-{TAG}.whl"))
+    assert errors(for_a_user(tmp_path, renamed)) == []
+    assert errors(on_a_stack(tmp_path, renamed)) == [Code.METADATA]
+
+
+@pytest.mark.parametrize(("allowed", "codes"), [(">=3.12.4", []), ("<3.12", [Code.PYTHON_TAG])])
+def test_a_user_needs_the_python_that_a_wheel_requires(tmp_path, read, allowed, codes):
+    assert errors(for_a_user(tmp_path, replace(read(), requires_python=allowed))) == codes

@@ -1,12 +1,14 @@
 """Filling a signature's cause and fix with what the log says."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from cuwheels.check.logs.clues import package_at, python_at, system_of
 from cuwheels.check.logs.lines import Line
 from cuwheels.check.logs.signature import Role, Signature
+from cuwheels.check.nvidia_advice import Advice, NvidiaAdvisor
 from cuwheels.check.remedies import Setup, cuda_torch, matching_wheel, offer_build
+from cuwheels.check.torch_pins import install_advice
 from cuwheels.errors import BadInput
 from cuwheels.model.arch import Arch, parse_arch
 from cuwheels.model.base import as_version
@@ -19,6 +21,12 @@ from cuwheels.model.facts import (
     torch_index,
 )
 from cuwheels.model.findings import Code, Finding
+from cuwheels.model.nvidia import (
+    Component,
+    component_of_header,
+    component_of_library,
+    component_of_symbol,
+)
 from cuwheels.model.packages import Package, is_listed, package_named
 from cuwheels.wheel.symbols import demangle
 
@@ -34,7 +42,10 @@ class Phrases:
     `gpu` or `level` (the driver's CUDA) says what the environment has.
     """
 
-    def __init__(self, line: Line, values: Mapping[str, str], may_build: bool) -> None:
+    def __init__(
+        self, line: Line, values: Mapping[str, str], may_build: bool, needs: Sequence[str]
+    ) -> None:
+        self._needs = needs
         self._values = values
         self._may_build = may_build
         name = values.get("package") or package_at(line) or values.get("building")
@@ -56,9 +67,9 @@ class Phrases:
             lacks_cuda_torch=bool(torch and torch.endswith("+cpu")),
         )
 
-    def __getitem__(self, name: str) -> str:
+    def __getitem__(self, name: str) -> object:
         if hasattr(self, name):
-            return str(getattr(self, name)())
+            return getattr(self, name)()
         return demangle(self._values.get(name, ""))
 
     def package(self) -> str:
@@ -74,6 +85,35 @@ class Phrases:
         if self._package and is_listed(self._package):
             return f"`python -m pip install {self.requirement()}`"
         return "`python -m pip install` and the name of the package that provides it"
+
+    def install_needed(self) -> str:
+        return install_advice(self._needs, self._setup)
+
+    def distribution(self) -> str:
+        """What pip calls the package that has the module."""
+        package = package_named(self._values["module"])
+        if package.requirement and "/" not in package.requirement:
+            return package.requirement
+        return package.name
+
+    def missing_library(self) -> Advice:
+        advisor = self._advisor(f"{self.wheel()} {self.build()}")
+        return advisor.missing_library(self._component(), self._values["library"])
+
+    def missing_symbol(self) -> Advice:
+        return self._advisor(self.refit()).missing_symbol(self._component(), self._values["symbol"])
+
+    def missing_header(self) -> Advice:
+        return self._advisor().missing_header(self._component())
+
+    def missing_from_torch(self) -> Advice:
+        return self._advisor().missing_from_torch(self._component())
+
+    def shadowed(self) -> Advice:
+        return self._advisor().shadowed(self._component())
+
+    def mixed_sublibraries(self) -> Advice:
+        return self._advisor().mixed_sublibraries(self._component())
 
     def from_source(self) -> str:
         is_elsewhere = self.requirement().startswith("git+")
@@ -188,6 +228,18 @@ class Phrases:
             build and f"cuwheels needs no nvcc, compiler or torch of yours at build time. {build}"
         )
 
+    def _advisor(self, refit: str = "") -> NvidiaAdvisor:
+        return NvidiaAdvisor(self._setup, self.package(), refit)
+
+    def _component(self) -> Component:
+        component = (
+            component_of_library(self._values.get("library", ""))
+            or component_of_symbol(self._values.get("symbol", ""))
+            or component_of_header(self._values.get("header", ""))
+        )
+        assert component, "the signature must match only names in the table"
+        return component
+
     def _pinned_release(self, package: Package) -> str:
         example = release_for_torch(package.name, "2.8.0")
         if not (example and package.torch_index) or self._setup.torch:
@@ -201,11 +253,12 @@ class Phrases:
 def finding_for(
     signature: Signature, line: Line, values: Mapping[str, str], may_build: bool
 ) -> Finding:
+    values = dict(values)
     if signature.package:
-        fixed = {"package": signature.package}
-    else:
-        fixed = {}
-    phrases = Phrases(line, {**values, **fixed}, may_build)
+        values["package"] = signature.package
+    if signature.library:
+        values["library"] = signature.library
+    phrases = Phrases(line, values, may_build, signature.needs)
     cause, fix = (_sentence(text, phrases) for text in (signature.cause, _fix(signature, line)))
     if "pip" in fix and "python_embeded" in line.around:
         fix += _PORTABLE_PIP

@@ -9,7 +9,8 @@ _NAME = r"(?P<building>[A-Za-z][\w-]*)"
 # By a text that the line holds.
 _CLUES = {
     "torch.__version__": rf"torch\.__version__\s*=\s*{_TORCH}",
-    "torch version": rf"(?i:torch version)[\s:.]*{_TORCH}",
+    "torch version": rf"(?i:torch version)[\s:.(]*{_TORCH}",
+    "torch 2.": rf"^(?i:(py)?torch) {_TORCH}$",
     "satisfied: torch": rf"satisfied: torch(?![\w-]).* \({_TORCH}\)$",
     "collecting ": rf"^Collecting (?!git\+){_NAME}",
     "building wheel for": rf"[Bb]uilding wheel for {_NAME}",

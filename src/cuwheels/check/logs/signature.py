@@ -3,12 +3,16 @@
 A file has a table for each signature, under its name:
 
     code      the finding's code
-    pattern   a regular expression, or a list of them, that must start on the line
+    pattern   a regular expression, or a list of them, that must start on the line. In it,
+              <nvidia-library>, <nvidia-stem> (the same before ".so"), <nvidia-symbol> and
+              <nvidia-header> stand for any such name in `model/nvidia.toml`
     near      another that must match within the lines around it
     unless    one that must not match there
     system    "windows" or "macos", if the log must come from there
     role      see `Role`; "cause" by default
     package   the package concerned, where that is always the same
+    library   likewise, the library of NVIDIA's
+    needs     the requirements that {install_needed} installs, unless torch refuses them
     cause     what went wrong, and
     fix       what to do. {Braces} take the named groups, and the phrases of `advice.py`
     windows   the fix for a log from Windows, where it differs
@@ -20,6 +24,7 @@ Where several match a line, the first by role wins, and then the first in the fi
 import re
 import tomllib
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
@@ -29,6 +34,7 @@ from pathlib import Path
 from cuwheels.check.logs.clues import system_of
 from cuwheels.check.logs.lines import Line
 from cuwheels.model.findings import Code
+from cuwheels.model.nvidia import name_patterns
 
 
 class Role(IntEnum):
@@ -60,6 +66,8 @@ class Signature:
     unless: str = ""
     system: str = ""
     package: str = ""
+    library: str = ""
+    needs: Sequence[str] = ()
     windows: str = ""
     macos: str = ""
 
@@ -93,6 +101,7 @@ def signatures() -> list[Signature]:
             pattern = row.pop("pattern")
             role = Role[row.pop("role", "cause").upper()]
             patterns = [pattern] if isinstance(pattern, str) else pattern
+            patterns = [_with_nvidia_names(each) for each in patterns]
             found.append(Signature(name, Code(row.pop("code")), patterns, role=role, **row))
     return sorted(found, key=lambda signature: signature.role)
 
@@ -105,6 +114,10 @@ def signatures_by_hint() -> dict[str, list[tuple[int, Signature]]]:
         for hint in signature.hints:
             found[hint].append((place, signature))
     return dict(found)
+
+
+def _with_nvidia_names(pattern: str) -> str:
+    return re.sub(r"<nvidia-(\w+)>", lambda match: name_patterns()[match[1]], pattern)
 
 
 def _hint(pattern: str) -> str:
