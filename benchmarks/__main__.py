@@ -21,6 +21,7 @@ BESIDE_STOCK = (
     beside_stock.gsplat,
     beside_stock.torch_scatter,
     beside_stock.causal_conv1d,
+    beside_stock.host_code,
     beside_stock.little_memory,
 )
 OTHERS = (

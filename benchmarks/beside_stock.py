@@ -7,7 +7,7 @@ from benchmarks.cgroup import memory_limit
 from benchmarks.flash_files import FLASH_HEAD_SIZES, FLASH_HOST_FILE, flash_files
 from benchmarks.kernel_report import report_kernels
 from benchmarks.measure import Bench, empty_cache
-from benchmarks.sampling import SAMPLES, group_name, plan_of
+from benchmarks.sampling import SAMPLES, group_name, plan_of, with_table
 from benchmarks.simulate import costs_of, sources_of
 from benchmarks.virtual_build import ScheduledBuild, best_stock, stages_of
 from cuwheels.compiler.costs import Cost, Costs
@@ -20,6 +20,15 @@ SAMPLED_HEAD_SIZE = 192
 # Host files come in about the same proportion as in the whole package.
 GSPLAT_SAMPLE = [*SAMPLES["gsplat"], "Intersect.cpp"]  # ext.cpp is always built
 SCATTER_SAMPLE = ["segment_csr_cuda.cu", "segment_csr_cpu.cpp", "segment_csr.cpp"]
+# Spread over the alphabet. Each op has a C++ file that registers it, and may have one for the CPU.
+HOST_SAMPLES = {
+    "mmcv": [
+        *("active_rotated_filter", "bezier_align", "box_iou_rotated", "correlation"),
+        *("focal_loss", "info", "ms_deform_attn", "points_in_polygons", "roi_align"),
+        *("scatter_points", "sync_bn", "voxelization"),
+    ],
+    "torch-sparse": ["convert", "ego_sample", "metis", "relabel", "saint", "spmm"],
+}
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,19 @@ def torch_scatter(display):
 def causal_conv1d(display):
     measured = side_by_side(plan_of("causal-conv1d"), Bench(None, display))
     yield from rows_of("causal-conv1d", *measured)
+
+
+def host_code(display):
+    """C++ files alone, with their precompiled headers. A third build is ours without those."""
+    for recipe, ops in HOST_SAMPLES.items():
+        plan = plan_of(recipe, "9.0")
+        bench = Bench([f"{op}{end}" for op in ops for end in (".cpp", "_cpu.cpp")], display)
+        ours, stock = side_by_side(plan, bench)
+        yield Row(f"{recipe} SAMPLE of host code", ours.cpu, stock.cpu, "CPU s", _name_of(stock))
+        with empty_cache() as cache:
+            plain = bench.ours(with_table(plan, "build", precompiled_headers=()), cache)
+        same = ours.objects.items() & plain.objects.items()
+        yield Row("  identical without them", len(same), len(plain.objects), "objects", "in all")
 
 
 def little_memory(display):

@@ -21,6 +21,7 @@ from benchmarks.sampling import (
     compile_ours,
     compile_stock,
     kernels_built_in,
+    objects_built_in,
     sample_workspace,
 )
 from benchmarks.stock_steps import StepWatcher
@@ -37,6 +38,7 @@ from cuwheels.model.platforms import HOST_PLATFORM
 from cuwheels.model.report import DEVICE_TOOLS
 from cuwheels.publish.backends import open_backend
 from cuwheels.publish.results import ResultsToPublish, add_results
+from cuwheels.util import file_digest
 
 SECONDS_BETWEEN_LOOKS = 0.5
 
@@ -49,7 +51,8 @@ class Measurement:
     size: int = 0
     kernels: dict | None = None
     runs: tuple = ()
-    """Of our build."""
+    objects: dict | None = None
+    """These two are of our build."""
     steps: Costs | None = None
     setting: str = ""
     """These two are of a stock build."""
@@ -106,6 +109,7 @@ class Bench:
                 (wheel,), stats = compile_ours(plan, workspace, ctx, is_rehearsal, remote)
             cost.size = wheel.stat().st_size
             cost.runs = tuple(stats.runs)
+            cost.objects = {name: file_digest(p) for name, p in objects_built_in(workspace).items()}
             cost.kernels = kernels_built_in(workspace)
         return cost
 

@@ -152,10 +152,16 @@ def compile_stock(plan, workspace, jobs, threads):
     return next(workspace.host_path("work").glob("src/dist/*.whl"))
 
 
+def objects_built_in(workspace):
+    """Each object file, by its name in the build directory."""
+    build = workspace.host_path("work") / "src/build"
+    return {path.relative_to(build): path for path in build.glob("temp*/**/*.o")}
+
+
 def kernels_built_in(workspace):
     """The machine code of each kernel, by its group of files, its target and its name."""
     kernels = {}
-    for path in workspace.host_path("work").glob("src/build/temp*/**/*.o"):
+    for path in objects_built_in(workspace).values():
         group = group_name(path.with_suffix(".cu").name)
         with path.open("rb") as file:
             for target, name, code in machine_code(file):

@@ -1,11 +1,15 @@
 """gcc and odd nvcc calls through the compile layer. The oracle is the same call without it."""
 
+import io
+
 import pytest
 from support.compiling import Project
 from support.scripted import NVCC
 
 from cuwheels.cache import Cache
 from cuwheels.errors import BuildFailed
+from cuwheels.model.arch import parse_archs
+from cuwheels.wheel.diff import machine_code
 
 
 @pytest.fixture
@@ -177,3 +181,45 @@ def test_the_clock_stays_out_of_objects_and_archives(project):
     )
     first = project.layered(script.format("2001-01-01"), use_cache=False)
     assert project.layered(script.format("2002-02-02"), use_cache=False) == first
+
+
+COMMON = "#include <map>\ninline int size() { return std::map<int, int>{{SIZE, 2}}.size(); }\n"
+TWO_FILES = "for f in a b; do g++ -O2 -I. -MMD -c $f.cpp; done; cat a.o a.d b.o b.d > out"
+
+
+def with_a_precompiled_header(project):
+    return project.layered(TWO_FILES, precompiled_headers=[["common.h"]])
+
+
+def test_a_header_is_precompiled_once_and_the_objects_are_plain_gccs(project):
+    project.write(**{f"{f}_cpp": f"#include <common.h>\nint {f} = size();\n" for f in "ab"})
+    for size in (1, 2):
+        project.write(common_h=f"#pragma once\n#define SIZE {size}\n{COMMON}")
+        assert with_a_precompiled_header(project) == project.plain(TWO_FILES)
+        assert project.ran.count("precompile") == 1
+    assert with_a_precompiled_header(project) == project.plain(TWO_FILES)
+    assert project.cached == ["host", "host"]
+    assert "precompile" not in project.ran
+
+
+def test_a_file_whose_code_it_would_change_gets_no_precompiled_header(project):
+    project.write(common_h=f"#pragma once\n#ifndef SIZE\n#define SIZE 1\n#endif\n{COMMON}")
+    project.write(a_cpp="#define SIZE 5\n#include <common.h>\nint a = SIZE;\n")
+    project.write(b_cpp="int first = 1;\n#include <common.h>\n")
+    assert with_a_precompiled_header(project) == project.plain(TWO_FILES)
+    assert "precompile" not in project.ran
+
+
+@pytest.mark.parametrize(
+    ("targets", "cubins"),
+    [
+        ("-gencode=arch=compute_80,code=[sm_80,compute_80]", {"sm_80", "sm_90", "sm_120"}),
+        ("-arch=sm_90", {"sm_90", "sm_120"}),
+        ("-gencode=arch=compute_80,code=sm_80", {"sm_80"}),
+    ],
+)
+def test_ptx_is_assembled_for_each_planned_gpu_that_has_nothing_else(project, targets, cubins):
+    project.write(k_cu="__global__ void fill(float *out) { *out = 1; }\n")
+    built = project.layered(f"nvcc {targets} -c k.cu -o out", gpus=parse_archs("8.6 9.0 12.0"))
+    assert {target for target, _, _ in machine_code(io.BytesIO(built))} == cubins
+    assert project.ran.count("cicc") == 1

@@ -12,7 +12,9 @@ from support.scripted import scripted
 from support.trees import commit_all, write_files
 from support.wheels import member
 
+from cuwheels.build.sbom import SBOM_FILE, vendored_in
 from cuwheels.util import file_digest, remove_tree
+from cuwheels.wheel.archive import open_wheel
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +71,36 @@ def test_code_that_waits_on_a_condition_needs_no_newer_libstdcxx(tiny, tmp_path)
     result = tiny.build(tmp_path / "dist", *source, recipe=recipe)
     assert result.code == 0, result.stderr
     assert b"GLIBCXX_3.4.11" in member(result.build, "tiny_ext/waits.so")
+
+
+def test_the_driver_is_linked_by_its_plain_name(tiny, tmp_path):
+    script = """
+        echo 'int cuInit(int); int start() { return cuInit(0); }' > start.c
+        gcc -shared -fPIC start.c -lcuda -o tiny_ext/start.so
+    """
+    recipe, source = scripted(tmp_path, script, cuda={"kernels": "none", "components": ["driver"]})
+    own = replace(tiny, recipe=recipe, stack=copy_stack(tmp_path))  # with no lock for tiny-ext
+    assert b"libcuda.so.1" in member(own.build(tmp_path, *source).build, "tiny_ext/start.so")
+
+
+def test_a_wheel_carries_the_licences_of_what_it_vendors(tiny, tmp_path):
+    files = {"a/COPYING": "Terms of a\n", "b.hpp": "/* Terms of b */\nint code;\n"}
+    vendored = [
+        {"name": "a", "license": "MIT", "file": "a/COPYING"},
+        {"name": "b", "license": "BSD-3-Clause", "file": "b.hpp"},
+        {"name": "outside", "license": "MIT", "file": "/etc/passwd"},
+    ]
+    recipe, source = scripted(tmp_path, "rm a/COPYING", files=files, vendored=vendored)
+    result = tiny.build(tmp_path / "dist", *source, recipe=recipe)
+    with open_wheel(Path(result.build["wheel"])) as wheel:
+        assert wheel.metadata_file("licenses/vendored/a/LICENSE") == b"Terms of a\n"
+        assert wheel.metadata_file("licenses/vendored/b/LICENSE") == b"/* Terms of b */\n"
+        named = vendored_in(wheel.metadata_file(SBOM_FILE))
+    assert [(each["name"], each["licenses"]) for each in named] == [
+        ("a", [{"expression": "MIT"}]),
+        ("b", [{"expression": "BSD-3-Clause"}]),
+    ]
+    assert "The licence of outside is not in /etc/passwd" in result.stderr
 
 
 def test_a_newer_processor_is_remarked(odd_build):

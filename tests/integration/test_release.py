@@ -5,9 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import uv
+from support.commands import in_process
 from support.http import serving
 from support.projects import ROOT
 from support.servers import conda_program
@@ -59,8 +61,8 @@ def test_someone_elses_wheel_is_published_once_it_passes_on_a_named_stack(
         next(tree.rglob("*.so")).write_bytes(b"\x7fELF")
 
     def publish(change, *options):
-        directory = tmp_path / change.__name__ / "theirs"
-        directory.mkdir(parents=True, exist_ok=True)
+        directory = Path(tempfile.mkdtemp(dir=tmp_path), "theirs")
+        directory.mkdir()
         name = re.sub(r"\+[^-]+", "", wheel.name)
         repack(wheel, directory.parent, change, name).rename(directory / name)
         return in_process("publish", directory, "--to", tmp_path / "site", *options)

@@ -21,6 +21,7 @@ class Project:
         shutil.rmtree(self.directory, ignore_errors=True)
         self.directory.mkdir()
         self.cached = []
+        self.ran = []
 
     def write(self, **files):
         write_files(self.directory, {name.replace("_", "."): text for name, text in files.items()})
@@ -31,10 +32,11 @@ class Project:
             (workspace or self.workspace).run("The script", "bash", "-ec", script, cwd="project")
         return (self.directory / "out").read_bytes()
 
-    def layered(self, script, use_cache=True):
+    def layered(self, script, **changes):
         ctx = Context(self.cache, jobs=2, memory=2**33)
-        settings = replace(compile_settings(self.plan), use_cache=use_cache)
+        settings = replace(compile_settings(self.plan), **changes)
         with compile_layer(settings, self.workspace, ctx) as (workspace, server):
             result = self.plain(script, workspace)
         self.cached = [run.tool for run in server.stats.runs if run.cached]
+        self.ran = [run.tool for run in server.stats.runs if not run.cached]
         return result

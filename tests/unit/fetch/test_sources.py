@@ -1,17 +1,18 @@
 import http.server
+import shutil
 from pathlib import Path
 
 import pytest
 from support.http import cutting_short, serving
 from support.projects import tiny_index, tiny_repository
-from support.trees import commit_all, git
+from support.trees import commit_all, git, write_files
 
 from cuwheels.cache import Cache
 from cuwheels.context import Context
 from cuwheels.errors import BuildFailed, FetchFailed
-from cuwheels.fetch.sources import fetch_source
+from cuwheels.fetch.sources import fetch_source, named_ref
 from cuwheels.fetch.unpack import unpack_source
-from cuwheels.model.sources import Patch, Pin
+from cuwheels.model.sources import ExtraSource, Patch, Pin
 
 EXPORT_HEADER = "third_party/common/constants.h"
 PATCH = f"""Why.
@@ -140,3 +141,13 @@ def test_a_server_that_wants_a_login_is_named_at_once(tmp_path, checkout):
         checkout({"version": "1.0", "git": f"{url}/private", "commit": "0" * 40})
     assert "wants a login" in failure.value.fix
     assert len(asked) == 1
+
+
+def test_a_ref_is_put_together_from_several_groups(tmp_path):
+    write_files(tmp_path, {"main/llvm.json": '{"hash": "0a1b2c3d", "build": 7}'})
+    main = Path(shutil.make_archive(tmp_path / "main", "gztar", tmp_path, "main"))
+    keys = {"name": "llvm", "url": "https://example.org/${ref}.tar.gz", "ref_file": "llvm.json"}
+    keys["ref_pattern"] = r'"hash": "(\w{4})\w+", "build": (\d+)'
+    assert named_ref(ExtraSource(**keys, ref_template=r"\1-x64-\2"), main) == "0a1b-x64-7"
+    with pytest.raises(ValueError, match="exactly one group"):
+        ExtraSource(**keys)

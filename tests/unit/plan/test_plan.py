@@ -119,6 +119,15 @@ def test_the_larger_recipes_on_their_usual_stack(plan, recipe, version, targets)
     assert any("never been built in full" in note for note in build["notes"])
 
 
+def test_a_python_that_the_package_refuses_is_refused_before_any_build(plan):
+    assert "cannot be built for Python 3.14" in plan("vllm", "--python", "3.14", code=2)
+
+
+def test_terms_that_are_not_commercial_are_announced(plan):
+    assert any(note.startswith("Not for commercial use") for note in plan("mmcv")["notes"])
+    assert "commercial" not in " ".join(plan("natten")["notes"])
+
+
 def test_vllm_and_torchao_need_no_driver_for_ptx(plan):
     for name in ("vllm", "torchao"):
         assert plan(name)["driver"] == 580

@@ -159,6 +159,8 @@ def with_toolchain(
         {
             "PATH": ":".join(str(workspace.container_path(role) / "bin") for role in roles),
             "CUDA_HOME": str(workspace.container_path("cuda")),
+            # As in NVIDIA's images, `-lcuda` finds the driver's stub.
+            "LIBRARY_PATH": str(workspace.container_path("cuda") / "lib/stubs"),
             # A build system's own ccache would run before the wrappers, blind to their flags.
             "CCACHE_DISABLE": "1",
             "CC": gcc,

@@ -85,7 +85,7 @@ def settings_for(found: Survey) -> Iterator[Setting]:
         )
         yield Setting("cuda", "replace-gencode", True, reason)
     components = {name for header, name in COMPONENT_HEADERS.items() if header in found.headers}
-    if found.uses_cmake:
+    if found.uses_cmake or found.links_driver:
         components.add("driver")
     if components:
         yield Setting("cuda", "components", sorted(components))

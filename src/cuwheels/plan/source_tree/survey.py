@@ -33,6 +33,7 @@ class Survey:
     cmake_options: dict[str, bool]
     """Each with whether it is off by default."""
     has_fixed_targets: bool
+    links_driver: bool
     asks_for_a_gpu: bool
     uses_torch: bool
     forces_old_cxx: bool
@@ -89,6 +90,7 @@ def survey(tree: Path) -> Survey:
         uses_cmake=uses_cmake,
         cmake_options={name: default == "OFF" for name, default in options},
         has_fixed_targets="arch=compute_" in scripts,
+        links_driver=bool(re.search(r"""-lcuda\b|libraries\W+\[[^\]]*["']cuda["']""", scripts)),
         asks_for_a_gpu=bool(re.search(r"cuda\.(is_available|get_device_capability)", scripts)),
         uses_torch="torch" in " ".join([build, *always_required(metadata.requires or ())]),
         forces_old_cxx=bool(re.search(r"-std=c\+\+1[47]", scripts)),

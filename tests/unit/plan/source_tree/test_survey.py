@@ -50,6 +50,19 @@ def test_the_settings_follow_from_the_build_script_and_the_sources(tmp_path):
     }
 
 
+@pytest.mark.parametrize(
+    ("linked", "components"),
+    [
+        ('extra_link_args=["-lcuda"]', ["driver"]),
+        ("libraries=['m', 'cuda']", ["driver"]),
+        ('libraries=["cudart"], extra_link_args=["-lcudart"], device="cuda"', None),
+    ],
+)
+def test_a_package_that_links_the_driver_gets_its_stub(tmp_path, linked, components):
+    found = settings(tmp_path, {"setup.py": f"setup(ext_modules=[CUDAExtension({linked})])"})
+    assert found.get("cuda.components") == components
+
+
 def test_cmake_gets_its_targets_and_its_switch_for_cuda(tmp_path):
     files = {
         "pyproject.toml": '[build-system]\nrequires = ["scikit-build-core"]',
