@@ -137,3 +137,11 @@ def test_a_gpu_check_accepts_torchs_own_kernels_and_no_wrong_ones(workspace, rec
     script = f"{recipe}-gpu.py"
     command = [ROOT / "tests/projects/cpu_kernels.py", ROOT / "recipes/checks" / script]
     subprocess.run([python, "-B", *command], check=True)
+
+
+def test_the_reference_for_flash_attn_3_agrees_with_torchs_own_attention(workspace, tmp_path):
+    (tmp_path / "flash_attn_interface.py").write_text("flash_attn_func = None")
+    python = workspace.host_path("python") / "bin/python"
+    command = [python, "-B", ROOT / "recipes/checks/flash-attn-3-gpu.py"]
+    env = {"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
+    assert subprocess.run(command, env=env).returncode == 77
