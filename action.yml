@@ -45,15 +45,27 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
     # Outside the checkout, where they would count as source.
-    - if: inputs.cache == 'true'
+    # First the results of whichever job saved last, which may have finished this one's work.
+    - id: latest
+      if: inputs.cache == 'true'
       uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/results
         key: results ${{ inputs.name }} ${{ inputs.part }} / ${{ github.run_id }} ${{ github.run_attempt }}
-        # This job's own, or else those of whichever job saved last.
-        restore-keys: |
-          results ${{ inputs.name }} ${{ inputs.part }} /
-          results ${{ inputs.name }}
+        restore-keys: results ${{ inputs.name }}
+    # Then this job's own, if that was another job.
+    - id: aside
+      if: >-
+        steps.latest.outputs.cache-matched-key &&
+        !startsWith(steps.latest.outputs.cache-matched-key, format('results {0} {1} /', inputs.name, inputs.part))
+      run: mv "$RUNNER_TEMP"/results/{results,latest}.tar
+      shell: bash
+    - if: steps.aside.outcome == 'success'
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ runner.temp }}/results
+        key: results ${{ inputs.name }} ${{ inputs.part }} / ${{ github.run_id }} ${{ github.run_attempt }}
+        restore-keys: results ${{ inputs.name }} ${{ inputs.part }} /
     # If they have expired since the run was planned, the build only takes longer.
     - if: inputs.earlier-run
       continue-on-error: true

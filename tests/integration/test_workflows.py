@@ -252,4 +252,5 @@ def test_the_action_builds_another_repository_and_goes_on_in_a_second_job(tmp_pa
         is_ok, log = fork.run("wheels.yml", "push", LIMIT="1h")
         assert is_ok, log
         assert steps_run(fork, "cuwheels") == 0
+        assert "{results,latest}.tar" in log  # it took the second job's results, and then its own
         assert len(list(fork.directory.glob("artifacts/2/results *"))) == 1

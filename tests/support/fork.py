@@ -106,7 +106,7 @@ def mock_action(name, inputs):
             "inputs": {key: {"description": key, "default": ""} for key in inputs},
             "outputs": {
                 key: {"description": "", "value": f"${{{{ steps.mock.outputs.{key} }}}}"}
-                for key in ("base_url", "artifact_id")
+                for key in ("base_url", "artifact_id", "cache-matched-key")
             },
             "runs": {"using": "composite", "steps": [step]},
         }

@@ -62,12 +62,11 @@ def cache_save(given):
 
 
 def cache_restore(given):
-    """The first key that starts any entry's name counts, and of its entries the newest."""
-    for start in given["restore-keys"].splitlines():
-        found = [path for path in stored("cache").glob("*") if unquote(path.name).startswith(start)]
-        if found:
-            shutil.copytree(max(found, key=lambda path: path.stat().st_ctime), given["path"])
-            return
+    start = given["restore-keys"]
+    found = [path for path in stored("cache").glob("*") if unquote(path.name).startswith(start)]
+    if newest := max(found, key=lambda path: path.stat().st_ctime, default=None):
+        shutil.copytree(newest, given["path"], dirs_exist_ok=True)
+        append("GITHUB_OUTPUT", f"cache-matched-key={unquote(newest.name)}")
 
 
 def upload_artifact(given):
