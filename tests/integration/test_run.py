@@ -221,6 +221,19 @@ def test_a_call_with_other_inputs_or_outputs_runs_every_time(source, option, che
     assert "files reused whole: 0; steps of the others reused: 0 of 2" in checkout.result.stderr
 
 
+@pytest.mark.parametrize("checkout", ["stack", "own"], indirect=True)
+@pytest.mark.parametrize(("headers", "reused"), [("$top/include", 5), ("../include", 1)])
+def test_line_information_is_reused_in_another_directory_unless_it_names_that(
+    headers, reused, checkout
+):
+    header = "#define SIZE size(out)\n__device__ int size(int *out) { return 3 * out[1]; }\n"
+    checkout.write({"include/size.h": header})
+    script = "top=$PWD; rm -rf a b; mkdir {0}; cd {0}; nvcc -lineinfo -c $top/kernel.cu -I{1}"
+    checkout.run(script.format("a", headers))
+    assert checkout.run(script.format("b", headers)) == checkout.plain(script.format("b", headers))
+    assert checkout.count("steps of the others reused") == reused
+
+
 def test_the_key_covers_the_assembler(checkout):
     assembler = '#!/bin/sh\nexec /usr/bin/as --defsym mark={} "$@"\n'
     checkout.env["PATH"] = f"{checkout.directory}/bin:/usr/bin:/bin"

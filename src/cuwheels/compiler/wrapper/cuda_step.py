@@ -22,6 +22,8 @@ INPUT_SUFFIX = {"cicc": ".ii", "ptxas": ".ptx", "cudafe++": ".ii"}
 DEBUG_FLAGS = {"-g", "-debug-compile", "--device-debug", "-show-src"}
 # Line information resolves relative names against the working directory.
 _LINE_INFO = {"-generate-line-info", "--generate-line-info", "-lineinfo"}
+# In a line marker of C, or in a `.file` of PTX.
+_RELATIVE_NAME = re.compile(rb'\n(?:#(?:line)?|\s*\.file)\s+\d+\s+"[^/<]')
 TUNING_VARIABLES = re.compile(r"(LIB)?NVVM(?!IR_LIBRARY_DIR)|NV_|OCG|PTXAS|CICC(?!_PATH)")
 _FATBIN_IMAGE = re.compile(r"(--image3=kind=(?:elf|ptx),sm=\w+),file=([^,]+)")
 _FATBIN_OUTPUT = re.compile(r"(--create|--embedded-fatbin)=(.+)")
@@ -45,6 +47,12 @@ class CudaStep:
     inputs: dict[str, Path]
     outputs: dict[str, Path]
     unused_output: Path | None
+    folder: str | None = None
+    """The working directory, if the result may name it."""
+
+    @property
+    def has_relative_names(self) -> bool:
+        return bool(_RELATIVE_NAME.search(b"\n" + self.inputs["source"].read_bytes()))
 
     @property
     def environment(self) -> dict[str, str]:
@@ -61,7 +69,7 @@ class CudaStep:
                 for role, path in self.inputs.items()
             },
             "environment": {k: v for k, v in os.environ.items() if TUNING_VARIABLES.match(k)},
-            "folder": str(Path.cwd()) if _LINE_INFO & set(self.arguments) else None,
+            "folder": self.folder,
         }
 
     def names(self) -> dict[str, str]:
@@ -126,7 +134,8 @@ def parse_cuda_step(tool: str, args: list[str]) -> CudaStep | None:
         arguments.append(f"<{role}>")
     if "source" not in inputs or not outputs or not all(p.is_file() for p in inputs.values()):
         return None
-    return CudaStep(tool, arguments, inputs, outputs, unused_output)
+    folder = str(Path.cwd()) if _LINE_INFO & set(arguments) else None
+    return CudaStep(tool, arguments, inputs, outputs, unused_output, folder)
 
 
 def _may_name_a_file(word: str) -> bool:

@@ -94,6 +94,8 @@ def _cuda_tool(name: str, tool: str, args: list[str], config: WrapperConfig) -> 
     known = _identified(name, tool, config) if step else None
     if not (step and known):
         return scheduled(name, [tool, *args], config)
+    if step.folder and not step.has_relative_names:  # `pip install -e` takes a new one each time
+        step = replace(step, folder=None)
     return scheduled(name, [tool, *args], known, step, step.environment)
 
 
