@@ -17,6 +17,7 @@ from cuwheels.envs.userenv.environment import UserEnv
 from cuwheels.errors import BadInput
 from cuwheels.model.facts import comes_with_torch
 from cuwheels.model.platforms import tags_for_machine
+from cuwheels.model.record import RECORD_FILE
 from cuwheels.model.tags import marker_holds, suits_python
 from cuwheels.plan.plan import Plan
 from cuwheels.wheel.archive import Wheel, open_wheel, read_by_content, refuse_browser_name
@@ -45,6 +46,10 @@ class Distribution:
     """What is expected of it. None if no recipe describes the package."""
     is_installed: bool = False
     requires_python: str = ""
+
+    @property
+    def has_record(self) -> bool:
+        return any(name.endswith(f".dist-info/{RECORD_FILE}") for name in self.files)
 
     @property
     def libraries(self) -> list[Binary]:

@@ -74,7 +74,7 @@ def run_smoke_test(dist: Distribution, workspace: Workspace) -> Iterator[Finding
     if dist.plan:
         code = _smoke_test(dist, dist.plan)
         seconds = dist.plan.recipe.check.seconds
-    elif dist.libraries:
+    elif dist.libraries and not dist.has_record:  # someone else's, with no smoke test of its own
         code = _loading_all(dist)
         seconds = CheckTable().seconds
     else:
