@@ -57,6 +57,14 @@ def install_peers(ctx):
     return ctx.cache.installed("peers", "newest", install) / "bin"
 
 
+def gxx_behind(peer, directory):
+    """torch takes the first word of CXX for the compiler, and refuses one that is not gcc."""
+    script = directory / f"{peer.name}-g++"
+    script.write_text(f'#!/bin/sh\nexec "{peer}" g++ "$@"\n')
+    script.chmod(0o755)
+    return script
+
+
 def make_sides(directory, python, sources, stack):
     ctx = Context()
     peers = install_peers(ctx)
@@ -73,7 +81,7 @@ def make_sides(directory, python, sources, stack):
     }
     for peer in ("ccache", "sccache"):
         wrapped = {"PYTORCH_NVCC": f"{peers / peer} {env['CUDA_HOME']}/bin/nvcc"}
-        wrapped["CXX"] = f"{peers / peer} g++"
+        wrapped["CXX"] = str(gxx_behind(peers / peer, directory))
         if peer == "sccache":  # or it would not cache nvcc
             wrapped["TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES"] = "1"
         sides[peer] = Side(directory / peer, env | wrapped)
