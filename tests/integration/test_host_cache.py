@@ -210,6 +210,22 @@ def test_a_file_whose_code_it_would_change_gets_no_precompiled_header(project):
     assert "precompile" not in project.ran
 
 
+def test_a_precompiled_header_is_not_used_where_it_would_change_a_later_macro(project):
+    project.write(common_h=f"#pragma once\n#define SIZE 1\n#undef LATER\n{COMMON}")
+    source = "#define LATER\n#include <common.h>\n#ifdef LATER\nint wrong;\n#endif\n"
+    project.write(a_cpp=source, b_cpp=source)
+    assert with_a_precompiled_header(project) == project.plain(TWO_FILES)
+
+
+def test_a_header_that_the_build_writes_anew_is_precompiled_anew(project):
+    project.write(common_h=f'#pragma once\n#include "size.h"\n{COMMON}')
+    project.write(a_cpp="#include <common.h>\nint a = size();\n")
+    step = 'echo "#define SIZE $n" > size.h; g++ -I. -c a.cpp -o $n.o'
+    script = f"for n in 1 2; do {step}; done; cat 1.o 2.o > out"
+    assert project.layered(script, precompiled_headers=[["common.h"]]) == project.plain(script)
+    assert project.ran.count("precompile") == 2
+
+
 @pytest.mark.parametrize(
     ("targets", "cubins"),
     [
