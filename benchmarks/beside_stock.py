@@ -20,13 +20,18 @@ SAMPLED_HEAD_SIZE = 192
 # Host files come in about the same proportion as in the whole package.
 GSPLAT_SAMPLE = [*SAMPLES["gsplat"], "Intersect.cpp"]  # ext.cpp is always built
 SCATTER_SAMPLE = ["segment_csr_cuda.cu", "segment_csr_cpu.cpp", "segment_csr.cpp"]
-# Spread over the alphabet. Each op has a C++ file that registers it, and may have one for the CPU.
+# Every second op, and one of the two large files that bind them all. Each op has a C++ file that
+# registers it, and may have one for the CPU.
+MMCV_OPS = """
+    active_rotated_filter ball_query bezier_align border_align box_iou_rotated carafe_naive
+    contour_expand correlation deform_conv diff_iou_rotated focal_loss fused_bias_leakyrelu
+    gather_points info knn min_area_polygons ms_deform_attn nms_quadri pixel_group
+    points_in_polygons psamask riroi_align_rotated roi_align_rotated roiaware_pool3d
+    rotated_feature_align sparse_indice sparse_pool_ops spconv_ops three_interpolate tin_shift
+    voxelization pybind
+"""
 HOST_SAMPLES = {
-    "mmcv": [
-        *("active_rotated_filter", "bezier_align", "box_iou_rotated", "correlation"),
-        *("focal_loss", "info", "ms_deform_attn", "points_in_polygons", "roi_align"),
-        *("scatter_points", "sync_bn", "voxelization"),
-    ],
+    "mmcv": MMCV_OPS.split(),
     "torch-sparse": ["convert", "ego_sample", "metis", "relabel", "saint", "spmm"],
 }
 

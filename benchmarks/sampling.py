@@ -82,11 +82,12 @@ def plan_of(
 
 
 def as_upstream(plan):
-    """With no patch, but for one that lets a package with fixed targets follow ours."""
+    """With no forced header, and no patch but one that lets fixed targets follow ours."""
     paths = Path(__file__).parent.glob(f"{plan.name}-targets.patch")
     patches = {path.name: Patch(path.name, path.read_bytes()) for path in paths}
     plan = replace(plan, recipe_file=replace(plan.recipe_file, patches=patches))
-    return with_table(plan, "build", patches=tuple(patches))
+    env = {name: value for name, value in plan.recipe.build.env.items() if name != "CPPFLAGS"}
+    return with_table(plan, "build", patches=tuple(patches), env=env)
 
 
 def with_table(plan, name, **changes):
