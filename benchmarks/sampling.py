@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuwheels.build.compile import compile_settings, run_package_build
-from cuwheels.build.pipeline import diagnosing
+from cuwheels.build.failure import diagnosing
 from cuwheels.build.prepare import build_workspace
 from cuwheels.compiler.layer import compile_layer
 from cuwheels.compiler.remote.store import open_remote, using_remote

@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 
 from cuwheels.build.compile import compile_settings
-from cuwheels.build.pipeline import diagnosing
+from cuwheels.build.failure import diagnosing
 from cuwheels.compiler.layer import compile_layer
 from cuwheels.context import Context
 from support.trees import write_files

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cuwheels.build.compile import compile_settings, probe_toolchain, run_package_build
+from cuwheels.build.failure import diagnosing
 from cuwheels.build.finish import Additions, finish_wheels
 from cuwheels.build.forecast import remember_steps
 from cuwheels.build.options import BuildOptions, Mode
@@ -15,7 +16,6 @@ from cuwheels.build.record import make_record, torch_of
 from cuwheels.build.vendored import VendoredCode, read_vendored
 from cuwheels.check.checker import check
 from cuwheels.check.distribution import Distribution, read_wheel
-from cuwheels.check.logs.explain import first_error
 from cuwheels.check.stack_target import stack_target
 from cuwheels.compiler.cluster import connect_cluster
 from cuwheels.compiler.layer import compile_layer
@@ -24,15 +24,12 @@ from cuwheels.compiler.serving import NO_SERVICES, Services
 from cuwheels.context import Context
 from cuwheels.envs.runners.choose import start_runner
 from cuwheels.envs.runners.runner import Runner
-from cuwheels.envs.runners.workspace import CommandFailed, Workspace, site_packages
+from cuwheels.envs.runners.workspace import Workspace, site_packages
 from cuwheels.errors import BuildFailed, CheckFailed, DiskFull
 from cuwheels.fetch.sources import fetch_source
 from cuwheels.fetch.unpack import unpack_source
-from cuwheels.model.findings import CheckReport, Code, Finding
+from cuwheels.model.findings import CheckReport, Finding
 from cuwheels.plan.resolve import Build
-from cuwheels.util import MIB
-
-NEARLY_FULL = 128 * MIB
 
 
 @dataclass(frozen=True)
@@ -123,25 +120,6 @@ def open_workspace(
             if options.on_failure:
                 options.on_failure(workspace, failure)
             raise
-
-
-@contextmanager
-def diagnosing() -> Iterator[None]:
-    """Give a command that fails inside the block the cause that its log shows."""
-    try:
-        yield
-    except CommandFailed as failure:
-        status = failure.status
-        error = first_error(status.log, status.offset, status.code)
-        message = f"{failure.description} failed: {error.text}"
-        cause = error.finding
-        # On a full disk the log may end before the reason, and cicc blames the memory.
-        if failure.free_disk < NEARLY_FULL or cause.code == Code.DISK_FULL:
-            raise DiskFull(message) from None
-        fix = failure.fix
-        if error.is_known:
-            fix = f"[{cause.code}] {cause.message} {cause.fix}\n{fix}"
-        raise BuildFailed(message, fix) from None
 
 
 def _compile(

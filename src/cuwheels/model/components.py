@@ -10,6 +10,22 @@ from cuwheels.model.stack import Stack
 # The host's programs are kept off PATH, so the usual shell tools come from the lock too.
 SHELL_TOOLS = ("bash", "coreutils", "findutils", "git", "grep", "make", "sed")
 Component = Literal["cufft", "cufile", "cupti", "driver", "nvjpeg", "nvml", "nvtx", "profiler"]
+COMPONENT_HEADERS: dict[str, Component] = {
+    "cufft.h": "cufft",
+    "cufile.h": "cufile",
+    "cupti.h": "cupti",
+    "nvjpeg.h": "nvjpeg",
+    "nvml.h": "nvml",
+    "nvtx3/nvToolsExt.h": "nvtx",
+    "nvtx3/nvtx3.hpp": "nvtx",
+    "cuda_profiler_api.h": "profiler",
+}
+# Headers of the NVIDIA packages that torch brings, and their directories as a recipe writes them.
+TORCHS_HEADERS = {
+    "nccl.h": "${site_packages}/nvidia/nccl/include",
+    "cudnn.h": "${site_packages}/nvidia/cudnn/include",
+    "cusparseLt.h": "${site_packages}/nvidia/cusparselt/include",
+}
 # The packages with a stub of one of the driver's libraries.
 STUBS: dict[Component, str] = {
     "driver": f"cuda-driver-dev_{PRIMARY_PLATFORM.conda_subdir}",

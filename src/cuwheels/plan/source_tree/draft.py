@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from cuwheels.model.components import COMPONENT_HEADERS, TORCHS_HEADERS
 from cuwheels.model.packages import package_named
 from cuwheels.model.recipe import BuildTable
 from cuwheels.plan.source_tree.survey import Survey, without_torch
@@ -37,17 +38,6 @@ UNDECLARED = {
     "scipy": "scipy",
     "tqdm": "tqdm",
 }
-# Headers of the NVIDIA packages that torch brings, and each one's directory under `nvidia`.
-TORCHS_HEADERS = {"nccl.h": "nccl", "cudnn.h": "cudnn", "cusparseLt.h": "cusparselt"}
-COMPONENT_HEADERS = {
-    "cufft.h": "cufft",
-    "cupti.h": "cupti",
-    "nvjpeg.h": "nvjpeg",
-    "nvml.h": "nvml",
-    "nvtx3/nvToolsExt.h": "nvtx",
-    "nvtx3/nvtx3.hpp": "nvtx",
-    "cuda_profiler_api.h": "profiler",
-}
 
 
 @dataclass(frozen=True)
@@ -75,10 +65,9 @@ def settings_for(found: Survey) -> Iterator[Setting]:
         yield Setting("build.env", "CUWHEELS_ASSUMED_GPUS", "${archs_torch}", reason)
     if found.uses_cmake:
         yield Setting("build.env", "CMAKE_ARGS", " ".join(_cmake_arguments(found)))
-    packages = [name for header, name in TORCHS_HEADERS.items() if header in found.headers]
-    if packages:
-        directories = ":".join(f"${{site_packages}}/nvidia/{name}/include" for name in packages)
-        yield Setting("build.env", "CPATH", directories, "These headers come with torch.")
+    directories = [path for header, path in TORCHS_HEADERS.items() if header in found.headers]
+    if directories:
+        yield Setting("build.env", "CPATH", ":".join(directories), "These headers come with torch.")
     if found.has_fixed_targets:
         reason = (
             "The build has its own list of targets. Take this out if a file needs a special one."
