@@ -26,7 +26,7 @@ from cuwheels.plan.catalog import load_recipe
 from cuwheels.plan.origin import read_origin, recipe_for
 from cuwheels.plan.planner import Request, plan_named
 from cuwheels.wheel.archive import open_wheel
-from tools.kernel_sizes import kernel_differences, kernel_sizes
+from tools.kernel_sizes import EXTRA, kernel_differences, kernel_sizes
 from tools.upstream_wheels import upstream_wheel
 
 
@@ -84,7 +84,7 @@ def compare_wheel(path, recipes, ctx):
     show(f"  Kernels in both: {compared or 'none, for want of a shared target'}.")
     for line in lines:
         show(f"  {line}")
-    return files_differ or bool(lines)
+    return files_differ or any(not line.startswith(EXTRA) for line in lines)
 
 
 def compare_recipe(name, stacks, archs, ctx):

@@ -12,8 +12,10 @@ from cuwheels.wheel.symbols import demangle
 LARGEST_RATIO = 1.5
 # Code is padded, so a small kernel can grow by this many bytes for one more instruction.
 PADDING = 256
-# What differs between builds: names made from a file's path, and CUB's version and targets.
-VARYING = re.compile(r"_GLOBAL__N_\w+|_INTERNAL_\w+|(CUB|THRUST|_V)_\d+_SM_\w+")
+# What differs between builds: namespaces named after a file's path, or CUB's version and targets.
+# In a symbol, each comes after its length.
+VARYING = re.compile(r"(1?\d\d)(?=_GLOBAL__N_|_INTERNAL_|(CUB|THRUST|_V)_\d+_SM_)")
+EXTRA = "only ours"
 
 
 def kernel_sizes(path):
@@ -25,9 +27,17 @@ def kernel_sizes(path):
             with wheel.unpacked(member) as file:
                 for target, symbol, code in machine_code(file) if elf.is_elf(file) else ():
                     kernels = sizes[library, target]
-                    name = VARYING.sub("", demangle(symbol))
+                    name = stable_name(symbol)
                     kernels[name] = max(len(code), kernels.get(name, 0))
     return sizes
+
+
+def stable_name(symbol):
+    """It edits the symbol itself, since CUTLASS's are too long to be demangled."""
+    while found := VARYING.search(symbol):
+        end = found.end() + int(found[1])
+        symbol = f"{symbol[: found.start()]}1_{symbol[end:]}"
+    return demangle(symbol)
 
 
 def kernel_differences(ours, theirs):
@@ -47,7 +57,7 @@ def kernel_differences(ours, theirs):
 
 def _problem(mine, upstream):
     if mine is None or upstream is None:
-        return "only upstream" if mine is None else "only ours"
+        return "only upstream" if mine is None else EXTRA
     if max(mine, upstream) > LARGEST_RATIO * min(mine, upstream) + PADDING:
         return f"{mine} bytes, and upstream's {upstream}"
     return None

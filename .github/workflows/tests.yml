@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        sessions: [lint tests, check -- slow]
+        sessions: [lint tests, check -- slow, check -- switches]
     env:
       CUWHEELS_TEST_IMAGE: docker.io/library/ubuntu:24.04
       CUWHEELS_TEST_BROWSER: google-chrome

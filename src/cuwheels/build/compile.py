@@ -38,7 +38,7 @@ def compile_settings(plan: Plan, has_kernels: bool = True) -> CompileSettings:
         own_ptx=cuda.own_ptx,
         cxx_standard=plan.recipe.build.cxx_standard,
         private_libstdcxx=not plan.recipe.is_torch,
-        gpus=[target.gpu for target in plan.served_by.values() if target],
+        gpus=[target.gpu for target in plan.targets],
         precompiled_headers=[text.split() for text in plan.recipe.build.precompiled_headers],
     )
 

@@ -1,4 +1,14 @@
-from tools.kernel_sizes import kernel_differences
+from tools.kernel_sizes import kernel_differences, stable_name
+
+
+def test_a_kernel_keeps_its_name_wherever_it_was_built_even_if_that_is_too_long_to_demangle():
+    def name(namespace, last):
+        return stable_name(f"_Z6kernelI{'i' * 5000}N{len(namespace)}{namespace}1{last}EEvv")
+
+    here = "_GLOBAL__N__1a2b3c4d_7_gemm_cu_5e6f7a8b"
+    there = "_GLOBAL__N__9c8d7e6f_7_gemm_cu_0a1b2c3d_4711"
+    assert name(here, "A") == name(there, "A")
+    assert name(here, "A") != name(here, "B")
 
 
 def test_a_stub_or_a_missing_kernel_is_a_difference_only_for_a_shared_target():

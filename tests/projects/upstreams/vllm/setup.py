@@ -15,7 +15,6 @@ if "9.0" not in os.environ["TORCH_CUDA_ARCH_LIST"]:
     ext_modules.append(CMakeExtension(name="vllm.vllm_flash_attn._vllm_fa3_C"))  # noqa: F821
 cmake(
     f"-DCMAKE_PREFIX_PATH={torch.utils.cmake_prefix_path}",
-    "-DCMAKE_CUDA_COMPILER_LAUNCHER=ccache",  # as upstream does when it finds one
     *os.environ["CMAKE_ARGS"].split(),
 )
 setup(
