@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -65,10 +66,11 @@ def layered(tiny, workspace, tmp_path):
     cuda = {"line-info": True, "shared-ptx": ["10.0 12.0"]}
     plan = tiny.plan(write_recipe(tmp_path, tiny.pin, cuda=cuda), "8.0 12.0")
 
+    settings = replace(compile_settings(plan), gpus=())  # or it would assemble SM90's PTX for 12.0
     ctx = Context(Cache(tmp_path), jobs=2, memory=2**33)
 
     def run(*flags, workspace=workspace, env=None, directory="out"):
-        with compile_layer(compile_settings(plan), workspace, ctx) as (inside, server):
+        with compile_layer(settings, workspace, ctx) as (inside, server):
             return nvcc(inside.with_env(env or {}), *flags, directory=directory), server.stats
 
     return run

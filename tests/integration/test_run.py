@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from itertools import product
 from pathlib import Path
@@ -105,9 +106,20 @@ class Checkout:
 
 @pytest.fixture(scope="module")
 def toolchains():
-    cuda, compilers = shell_toolchain(load_stack(DEFAULT_STACK), Context())
-    stacks = {"CUDA_HOME": cuda, "CXX": compilers / "g++", "PATH": f"{cuda}/bin:{compilers}"}
-    return {"stack": stacks, "own": {"CUDA_HOME": OWN_TOOLKIT, "PATH": f"{OWN_TOOLKIT}/bin"}}
+    """The stack's are copies: other tests link to its files, which looks like a change."""
+    shared_cuda, shared_compilers = shell_toolchain(load_stack(DEFAULT_STACK), Context())
+    with tempfile.TemporaryDirectory(dir=Cache.default().directory("tmp")) as directory:
+        cuda = Path(directory, "cuda")
+        shutil.copytree(shared_cuda, cuda, symlinks=True, ignore=shutil.ignore_patterns("lib"))
+        (cuda / "lib").symlink_to(shared_cuda / "lib")
+        tools = Path(directory, "tools")
+        shutil.copytree((shared_compilers / "gcc").readlink().parents[1], tools, symlinks=True)
+        compilers = Path(directory, "compilers")
+        compilers.mkdir()
+        for link in shared_compilers.glob("[!.]*"):
+            (compilers / link.name).symlink_to(tools / "bin" / link.readlink().name)
+        stacks = {"CUDA_HOME": cuda, "CXX": compilers / "g++", "PATH": f"{cuda}/bin:{compilers}"}
+        yield {"stack": stacks, "own": {"CUDA_HOME": OWN_TOOLKIT, "PATH": f"{OWN_TOOLKIT}/bin"}}
 
 
 @pytest.fixture(scope="module")
@@ -271,7 +283,7 @@ def test_a_stacks_compilers_are_supplied_where_no_nvcc_suits_torch(checkout, tor
     old = "#!/bin/sh\necho 'Cuda compilation tools, release 12.4, V12.4.131'\n"
     checkout.write({"old/bin/nvcc": old})
     (checkout.directory / "old/bin/nvcc").chmod(0o755)
-    supplied = checkout.env["CUDA_HOME"]
+    supplied, _ = shell_toolchain(load_stack(DEFAULT_STACK), Context())
     checkout.env |= {"CUDA_HOME": f"{checkout.directory}/old", "PATH": "/usr/bin:/bin"}
     del checkout.env["CUWHEELS_CACHE"]  # which has the stack's compilers already
     checkout.run("echo $CUDA_HOME", "--offline")
