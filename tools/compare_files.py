@@ -26,7 +26,7 @@ from cuwheels.plan.catalog import load_recipe
 from cuwheels.plan.origin import read_origin, recipe_for
 from cuwheels.plan.planner import Request, plan_named
 from cuwheels.wheel.archive import open_wheel
-from tools.kernel_sizes import EXTRA, kernel_differences, kernel_sizes
+from tools.kernel_sizes import kernel_differences, kernel_sizes
 from tools.upstream_wheels import upstream_wheel
 
 
@@ -37,6 +37,10 @@ def installed_names(names):
     return {re.sub(r"\.cpython-\d+t?-", ".cpython-", name) for name in placed}
 
 
+def reason_for(difference, reasons):
+    return next((why for glob, why in reasons.items() if fnmatchcase(difference, glob)), None)
+
+
 def differences(ours, theirs, reasons):
     """Return how many differences each reason explains, and the lines for those that none does."""
     ours = installed_names(ours)
@@ -44,7 +48,7 @@ def differences(ours, theirs, reasons):
     explained = Counter()
     unexplained = []
     for name in sorted(ours ^ theirs):
-        reason = next((why for glob, why in reasons.items() if fnmatchcase(name, glob)), None)
+        reason = reason_for(name, reasons)
         if reason:
             explained[reason] += 1
         else:
@@ -82,9 +86,10 @@ def compare_wheel(path, recipes, ctx):
     counts, lines = kernel_differences(kernel_sizes(path), kernel_sizes(upstream))
     compared = ", ".join(f"{count} for {target}" for target, count in sorted(counts.items()))
     show(f"  Kernels in both: {compared or 'none, for want of a shared target'}.")
+    reasons = recipe_file.recipe.wheel.differences if recipe_file else {}
     for line in lines:
-        show(f"  {line}")
-    return files_differ or any(not line.startswith(EXTRA) for line in lines)
+        show(f"  {line}. {reason_for(line, reasons) or 'The recipe gives no reason.'}")
+    return files_differ or not all(reason_for(line, reasons) for line in lines)
 
 
 def compare_recipe(name, stacks, archs, ctx):

@@ -15,7 +15,6 @@ PADDING = 256
 # What differs between builds: namespaces named after a file's path, or CUB's version and targets.
 # In a symbol, each comes after its length.
 VARYING = re.compile(r"(1?\d\d)(?=_GLOBAL__N_|_INTERNAL_|(CUB|THRUST|_V)_\d+_SM_)")
-EXTRA = "only ours"
 
 
 def kernel_sizes(path):
@@ -57,7 +56,7 @@ def kernel_differences(ours, theirs):
 
 def _problem(mine, upstream):
     if mine is None or upstream is None:
-        return "only upstream" if mine is None else EXTRA
+        return "only upstream" if mine is None else "only ours"
     if max(mine, upstream) > LARGEST_RATIO * min(mine, upstream) + PADDING:
         return f"{mine} bytes, and upstream's {upstream}"
     return None

@@ -196,7 +196,7 @@ class WheelTable(Model):
     gpus: dict[str, ArchList] = Field(default={})
     """Libraries, by glob, that are only for these GPUs. On others their kernels may be empty."""
     differences: dict[str, str] = Field(default={})
-    """Files, by glob, that only this wheel or only upstream's has, each with the reason. See
+    """Files or kernels, by glob, in which this wheel and upstream's differ, with reasons. See
     `./nox -s check -- files`."""
 
 
